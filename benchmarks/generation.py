@@ -21,7 +21,7 @@ import torch
 import transformers
 
 from stepaudio import StepAudio
-from stepaudio.cli.entry import keep_freed_memory
+from stepaudio.allocator import keep_freed_memory
 from stepaudio.codecs.mimi import Mimi
 from stepaudio.generation import Request
 from stepaudio.layers import Sampling

@@ -78,7 +78,7 @@ def measure(folder: Path, steps: int) -> dict:
 
     tokens, padding, start = Counter(), 0, time.perf_counter()
     for step in map(data.step, range(1, steps + 1)):
-        padding += sum(batch.tokens.numel() for batch in step.batches) - step.positions
+        padding += sum(int((batch.segments < 0).sum()) for batch in step.batches)
         for batch in step.batches:
             tokens.update(dict(enumerate(batch.tasks[0].bincount().tolist())))
     shares = {

@@ -19,8 +19,8 @@ from torch import Tensor
 from transformers import MimiModel
 from transformers.audio_utils import mel_filter_bank
 
+from stepaudio.allocator import keep_freed_memory
 from stepaudio.audio import level
-from stepaudio.cli.entry import keep_freed_memory
 from stepaudio.codecs import Codec, load_codec
 from stepaudio.data.prepare import prepare
 from stepaudio.data.sources import Entry, open_source

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from stepaudio.allocator import keep_freed_memory
 from stepaudio.backbones.transformers import TransformersBackbone
-from stepaudio.cli.entry import keep_freed_memory
 from stepaudio.devices import has_fast_bfloat16
 from stepaudio.layers import Cache
 from stepaudio.model import load_model

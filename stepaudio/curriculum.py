@@ -34,6 +34,7 @@ class Stage:
         detach: Whether the residual loss is kept from the backbone.
         residual_weight: λ, the weight of the residual loss, at the start.
         final_residual_weight: Where a line takes λ; by default it is constant.
+        context_ranks: How many devices share each sequence, where the run has that many.
     """
 
     name: str
@@ -49,6 +50,7 @@ class Stage:
     detach: bool = False
     residual_weight: float = 1.0
     final_residual_weight: float | None = None
+    context_ranks: int = 1
 
     def __post_init__(self) -> None:
         budgets = [budget for budget in (self.tokens, self.passes) if budget is not None]
@@ -63,6 +65,12 @@ class Stage:
             self._refuse("needs a `length` between 2 and its `tokens_per_step`")
         if self.learning_rate <= 0 or not 0 <= self.warmup <= 1:
             self._refuse("needs a positive `learning_rate`, and a `warmup` between 0 and 1")
+        if self.context_ranks < 1:
+            self._refuse("needs `context_ranks` of 1 or more")
+
+    def sharing(self, world_size: int) -> int:
+        """How many of `world_size` devices share each sequence."""
+        return math.gcd(self.context_ranks, world_size)
 
     def _refuse(self, problem: str) -> NoReturn:
         raise ConfigError(f"The stage {self.name!r} {problem}.")

@@ -31,3 +31,7 @@ class CodecMismatchError(StepAudioError, ValueError):
 
 class TrainingError(StepAudioError):
     """A run cannot go on."""
+
+
+class Stopped(TrainingError):
+    """A signal ended a run, between two steps."""

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from stepaudio.errors import StorageError
+from filelock import FileLock, Timeout
+
+from stepaudio.errors import DataError, StepAudioError, StorageError
 
 
 @contextmanager
@@ -25,6 +27,31 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         shutil.rmtree(scratch)
+
+
+def remove_drafts(path: Path) -> None:
+    """Delete what killed writes of `path` left behind. Only its one writer may call this."""
+    for scratch in path.parent.glob(f".{path.name}.*"):
+        shutil.rmtree(scratch)
+
+
+@contextmanager
+def sole_writer(lock: Path, otherwise: str) -> Iterator[None]:
+    """Hold `lock`, or refuse at once with the message `otherwise`."""
+    try:
+        held = FileLock(lock, blocking=False).acquire()
+    except Timeout as error:
+        raise StorageError(otherwise) from error
+    with held:
+        yield
+
+
+@contextmanager
+def expecting_utf8(path: Path | str, error: type[StepAudioError] = DataError) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as cause:
+        raise error(f"{path} is not UTF-8 text. Save it as UTF-8.") from cause
 
 
 def require_vacant(path: Path, fix: str) -> None:

@@ -112,10 +112,13 @@ def build(
     spec: Spec,
     *,
     trust_code: bool = True,
-    blank: bool = False,
+    maker: str | None = None,
     **context: Any,
 ) -> ComponentT:
-    """Make the component that `spec` describes, with `context` as further arguments."""
+    """Make the component that `spec` describes, with `context` as further arguments.
+
+    `maker` names a class method to call in place of the constructor, such as `blank`.
+    """
     options = {"name": spec} if isinstance(spec, str) else dict(spec)
     if "name" not in options:
         raise ConfigError(
@@ -140,7 +143,7 @@ def build(
     # A component may build parts of its own from its options, and distrust must reach those too.
     token = _trusted.set(trust_code)
     try:
-        return (cls.blank if blank else cls)(**options | context)
+        return (getattr(cls, maker) if maker else cls)(**options | context)
     finally:
         _trusted.reset(token)
 

@@ -1,11 +1,14 @@
 """Tiny real components that the tests share."""
 
 import torch
+import yaml
+from safetensors.torch import load_file
 
 from stepaudio.layouts import Batch
 from stepaudio.model import Model
 from stepaudio.prompt import Prompt
 from stepaudio.workflows.fit import fit
+from stepaudio.workflows.recipes import find_recipe
 
 SPEAKERS = ("ann", "bob")
 NOTES = ("do", "re", "mi", "fa")
@@ -83,3 +86,20 @@ def tiny_arguments(store, run, *options):
 
 def tiny_fit(store, run, *options):
     return fit(tiny_arguments(store, run, *options))
+
+
+def edited_recipe(folder, change, name="tiny"):
+    recipe = yaml.safe_load(find_recipe(name).read_text())
+    change(recipe)
+    (folder / "edited.yaml").write_text(yaml.safe_dump(recipe))
+    return folder / "edited.yaml"
+
+
+def weights(run):
+    return load_file(run / "model" / "model.safetensors")
+
+
+def assert_nearly_equal(run, other, tolerance=2e-3):
+    # Adam magnifies rounding where a gradient is near zero, so compare whole tensors.
+    for (name, ours), theirs in zip(weights(run).items(), weights(other).values(), strict=True):
+        assert (ours - theirs).norm() <= tolerance * theirs.norm() + 1e-6, name

@@ -1,6 +1,7 @@
 """Curricula, mixtures and packing."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,10 +12,10 @@ from hypothesis import strategies as st
 from stepaudio.codecs.toy import ToyCodec
 from stepaudio.curriculum import Schedule, Stage
 from stepaudio.data.corpus import Corpus, split
-from stepaudio.data.feeds import Cycle
+from stepaudio.data.feeds import Cycle, Slot
 from stepaudio.data.manifest import Record
 from stepaudio.data.mixture import Mixture, token_shares
-from stepaudio.data.packing import deal
+from stepaudio.data.packing import Step, deal
 from stepaudio.data.shard import Clip
 from stepaudio.data.store import TokenStore, write_store
 from stepaudio.data.tasks import Task
@@ -27,6 +28,10 @@ from stepaudio.tokenizer import TextTokenizer
 LAYOUT = ScriptLayout(TextTokenizer.of_bytes(), 257, 4, 64)
 TASKS = {name: build(Task, name) for name in ("recognition", "speech", "cloning", "sound")}
 PROPERTY = settings(max_examples=50, derandomize=True, deadline=None)
+
+
+def made(mixture, step):
+    return [(number, slot.make()) for number, slot in mixture.slots(step)]
 
 
 def stage(mixture, **options):
@@ -77,7 +82,7 @@ def test_every_step_has_its_shares_and_they_change_at_the_boundary(mix):
     totals = Counter()
     for step in range(len(mixture.schedule)):
         sizes = Counter()
-        for number, example in mixture.examples(step):
+        for number, example in made(mixture, step):
             sizes[mixture.names[number]] += len(example) / 8000
         # No record suits `sound`, so its share goes to the other audio.
         expected = (
@@ -94,22 +99,22 @@ def test_every_step_has_its_shares_and_they_change_at_the_boundary(mix):
 def test_a_step_depends_on_its_number_and_the_seed_alone(mix):
     stages = stage({"text": 1, "cloning": 1})
     in_order = mix(stages)
-    steps = [tokens(in_order.examples(step)) for step in range(10)]
-    assert tokens(mix(stages).examples(7)) == steps[7] != steps[6]
-    assert tokens(mix(stages, seed=1).examples(7)) != steps[7]
+    steps = [tokens(made(in_order, step)) for step in range(10)]
+    assert tokens(made(mix(stages), 7)) == steps[7] != steps[6]
+    assert tokens(made(mix(stages, seed=1), 7)) != steps[7]
 
 
 def test_a_budget_of_two_passes_shows_each_record_twice(mix):
     mixture = mix(stage({"recognition": 1}, passes=2, tokens_per_step=400))
     steps = range(len(mixture.schedule))
-    seen = Counter(tuple(ids) for step in steps for ids in tokens(mixture.examples(step)))
+    seen = Counter(tuple(ids) for step in steps for ids in tokens(made(mixture, step)))
     assert len(seen) == 700 and min(seen.values()) == 2 and seen.total() < 1400 + 10
 
 
 def test_records_over_the_length_are_left_out_aloud(mix, caplog):
     mixture = mix(stage({"speech": 1}, length=70))
     assert "leaves out" in caplog.text
-    assert max(len(example) for _, example in mixture.examples(0)) <= 70
+    assert max(len(example) for _, example in made(mixture, 0)) <= 70
     with pytest.raises(DataError, match="Raise it"):
         mix(stage({"speech": 1}, length=10))
 
@@ -145,14 +150,14 @@ def test_a_cycle_covers_each_position_once_a_pass(sizes, stride):
 @PROPERTY
 @given(st.lists(st.integers(2, 40), max_size=12), st.integers(1, 4), st.integers(8, 100))
 def test_dealing_loses_nothing_pads_nothing_and_keeps_ranks_in_step(lengths, ranks, size):
-    examples = [(n, LAYOUT.document([n] * length)) for n, length in enumerate(lengths)]
-    steps = [deal(examples, LAYOUT, size, rank, ranks) for rank in range(ranks)]
+    slots = [(n, Slot(k, partial(LAYOUT.document, [n] * k))) for n, k in enumerate(lengths)]
+    steps = [Step(deal(slots, LAYOUT, size, rank, ranks)) for rank in range(ranks)]
     batches = [batch for step in steps for batch in step.batches if batch.supervised.any()]
     assert len({len(step.batches) for step in steps}) == 1
     assert sum(batch.tokens.numel() for batch in batches) == sum(lengths)
     targets = Counter(n for batch in batches for n in batch.tokens[batch.supervised].tolist())
     assert targets == {n: length - 1 for n, length in enumerate(lengths)}
-    assert all(step.targets == targets.total() for step in steps)
+    assert sum(step.counts()[1] for step in steps) == targets.total()
     assert all(torch.equal(batch.tokens, batch.tasks) for batch in batches)
 
 

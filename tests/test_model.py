@@ -22,7 +22,7 @@ from stepaudio import Prompt, StepAudio
 from stepaudio.codecs.toy import ToyCodec
 from stepaudio.errors import CodecMismatchError, ConfigError, StorageError
 from stepaudio.generation import Request
-from stepaudio.layers import PackedAttention, Sampling, causal_attention
+from stepaudio.layers import PackedAttention, Sampling, causal_attention, softmax
 from stepaudio.layers.softmax import cross_entropy
 from stepaudio.layouts import Batch
 from stepaudio.model import compute_losses, load_model, losses, save_model
@@ -114,7 +114,25 @@ def test_cross_entropy_over_parts_equals_torchs_over_the_whole():
     torch.testing.assert_close(*(torch.autograd.grad(x @ weights, logits) for x in (ours, theirs)))
 
 
-def test_logits_in_chunks_give_the_same_gradients(model, monkeypatch):
+@pytest.mark.parametrize("at_once", [1, 2**26])
+def test_cross_entropy_of_a_product_equals_torchs(at_once, monkeypatch):
+    monkeypatch.setattr(softmax, "LOGITS_AT_ONCE", at_once)
+    states, weight, more = (
+        torch.randn(*s, requires_grad=True) for s in [(70, 8), (9000, 8), (70, 5)]
+    )
+    targets = torch.cat([torch.randint(9000, (67,)), torch.tensor([0, 8999, 9004])])
+    ours = cross_entropy(targets, softmax.Product(states, weight), more)
+    logits = torch.cat([states @ weight.T, more], 1)
+    theirs = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+    torch.testing.assert_close(ours, theirs)
+    weights = torch.rand(70)
+    pulls = [torch.autograd.grad(x @ weights, [states, weight, more]) for x in (ours, theirs)]
+    torch.testing.assert_close(*pulls, atol=1e-4, rtol=1e-4)
+
+
+def test_scaled_logits_in_chunks_give_the_same_gradients(toy, monkeypatch):
+    model = small_model(toy, backbone_spec("cohere"))
+    assert model.backbone.text_weight() is None
     whole = gradients(model, total(model, mixed_examples(model.layout)))
     monkeypatch.setattr(losses, "LOGITS_AT_ONCE", 3000)
     chunked = gradients(model, total(model, mixed_examples(model.layout)))

@@ -1,35 +1,21 @@
 """Whole runs of the `tiny` recipe."""
 
-import subprocess
-import sys
 from copy import deepcopy
 
 import pytest
 import torch
 import yaml
-from helpers import text_logits, tiny_arguments, tiny_fit
+from helpers import assert_nearly_equal, edited_recipe, text_logits, tiny_fit, weights
 from lightning import Callback
-from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stepaudio.errors import StorageError, TrainingError
 from stepaudio.model import compute_losses, load_model
 from stepaudio.workflows.fit import fit
-from stepaudio.workflows.recipes import bundled_recipes, find_recipe
+from stepaudio.workflows.recipes import bundled_recipes
 
 STAGE_STARTS = (0, 4, 8, 14)
 STEPS = 20
-
-
-def weights(run):
-    return load_file(run / "model" / "model.safetensors")
-
-
-def edited_recipe(folder, change):
-    recipe = yaml.safe_load(find_recipe("tiny").read_text())
-    change(recipe)
-    (folder / "edited.yaml").write_text(yaml.safe_dump(recipe))
-    return folder / "edited.yaml"
 
 
 class Witness(Callback):
@@ -111,31 +97,14 @@ def test_max_steps_writes_a_model_and_the_run_goes_on_with_its_own_replay(hummed
         )
 
 
-def assert_nearly_equal(run, other):
-    # Adam magnifies rounding where a gradient is near zero, so compare whole tensors.
-    for (name, ours), theirs in zip(weights(run).items(), weights(other).values(), strict=True):
-        assert (ours - theirs).norm() <= 2e-3 * theirs.norm() + 1e-6, name
-
-
 def test_micro_batches_do_not_change_the_result(hummed_store, prose, tiny_run, tmp_path):
     tiny_fit(hummed_store, tmp_path, "--data.text", prose, "--data.micro_batch_tokens", 150)
     assert_nearly_equal(tmp_path, tiny_run)
 
 
-def test_two_ranks_match_one(hummed_store, prose, tmp_path):
-    def add_a_stage_that_text_cannot_train(recipe):
-        stages = recipe["data"]["curriculum"]
-        only = {"train": {"predictor": 1}, "mixture": {"text": 19, "speech": 1}, "tokens": 2048}
-        stages.append(stages[-1] | only)
-
-    recipe = edited_recipe(tmp_path, add_a_stage_that_text_cannot_train)
-    options = ["--config", recipe, "--data.text", prose]
-    tiny_fit(hummed_store, tmp_path / "one", *options)
-    # Micro-batches this small hold one example, so many are text alone, and some are empty.
-    options += ["--data.micro_batch_tokens", 16, "--trainer.devices", 2]
-    arguments = tiny_arguments(hummed_store, tmp_path / "two", *options)
-    subprocess.run([sys.executable, "-m", "stepaudio", "fit", *arguments], check=True, timeout=240)
-    assert_nearly_equal(tmp_path / "two", tmp_path / "one")
+def test_recomputed_blocks_do_not_change_the_result(hummed_store, prose, tiny_run, tmp_path):
+    tiny_fit(hummed_store, tmp_path, "--data.text", prose, "--model.recompute", "true")
+    assert_nearly_equal(tmp_path, tiny_run)
 
 
 def test_tensorboard_shows_the_whole_run(tiny_run):

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from stepaudio.backbones.base import Backbone
 from stepaudio.layers import (
     Attention,
-    CacheView,
     Linear,
     PackedAttention,
+    RMSNorm,
     Rotary,
     Transformer,
     TransformerShape,
@@ -21,6 +21,7 @@ class LlamaDecoder(Backbone):
     """The weights of a transformers model that `fits`, with fused projections."""
 
     has_static_step = True
+    takes_attention = True
     frequencies: Tensor
 
     @staticmethod
@@ -60,16 +61,22 @@ class LlamaDecoder(Backbone):
         return self.embedding(ids)
 
     def forward(self, x: Tensor, positions: Tensor, segments: Tensor) -> Tensor:
-        return self._run(x, positions, PackedAttention(segments))
-
-    def step(self, x: Tensor, view: CacheView) -> Tensor:
-        return self._run(x, view.positions, view)
+        return self.run(x, positions, PackedAttention(segments))
 
     def text_logits(self, states: Tensor) -> Tensor:
         return self.head(states)
 
-    def _run(self, x: Tensor, positions: Tensor, attend: Attention) -> Tensor:
+    def run(self, x: Tensor, positions: Tensor, attend: Attention) -> Tensor:
         return self.transformer(x, attend, Rotary.at(positions, self.frequencies, x.dtype))
+
+
+def use_lean_norms(lm: Any) -> None:
+    """Give the blocks of a model that `fits` our norms, which train in less time and memory."""
+    for layer in lm.model.layers:
+        for name in ("input_layernorm", "post_attention_layernorm"):
+            norm = RMSNorm(lm.config.hidden_size, eps=lm.config.rms_norm_eps)
+            norm.weight = getattr(layer, name).weight
+            setattr(layer, name, norm)
 
 
 def _take_layer(block: Any, layer: Any, shape: TransformerShape) -> None:

@@ -9,14 +9,16 @@ from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, A
 from transformers.initialization import no_init_weights
 
 from stepaudio.backbones.base import Backbone
-from stepaudio.backbones.llama import LlamaDecoder
+from stepaudio.backbones.llama import LlamaDecoder, use_lean_norms
 from stepaudio.errors import ConfigError
 from stepaudio.hub import licence_of, loading
-from stepaudio.layers import Attention, CacheView, PackedAttention
+from stepaudio.layers import Attention, PackedAttention
 from stepaudio.layers.attention import Scoring, Unpacker
 from stepaudio.tokenizer import TextTokenizer
 
 
+# Packed shapes change with every batch, so compiled blocks leave attention out.
+@torch.compiler.disable
 def _route_attention(
     module: Any,
     query: Tensor,
@@ -73,7 +75,6 @@ class TransformersBackbone(Backbone):
         self.text_size, self.width = self.lm.get_output_embeddings().weight.shape
         limit = getattr(self._text_config, "max_position_embeddings", None)
         self.max_positions = limit if limit and limit > 0 else self.max_positions
-        self._routed = False
         self._adopt(check=pretrained is not None)
         self.train()
 
@@ -87,6 +88,17 @@ class TransformersBackbone(Backbone):
         with no_init_weights():
             backbone = cls(**options)
         backbone.lm.tie_weights()
+        return backbone
+
+    @classmethod
+    def outline(cls, **options: Any) -> "TransformersBackbone":
+        source = options.pop("pretrained", None), options.pop("revision", None)
+        if source[0] is not None:
+            with loading(f"the language model {source[0]!r}"):
+                config = AutoConfig.from_pretrained(source[0], revision=source[1])
+            options["architecture"] = config.to_dict()
+        backbone = cls.blank(**options)
+        backbone._source = source
         return backbone
 
     def tokenizer(self) -> TextTokenizer:
@@ -103,15 +115,13 @@ class TransformersBackbone(Backbone):
         return self.lm.get_input_embeddings()(ids)
 
     def forward(self, x: Tensor, positions: Tensor, segments: Tensor) -> Tensor:
-        if self._routed:
-            return self._run(x, position_ids=positions, attend=PackedAttention(segments))
+        if self.takes_attention:
+            return self.run(x, positions, PackedAttention(segments))
         unpacker = Unpacker(segments)
         return unpacker.pack([self._run(part) for part in unpacker.unpack(x)])
 
-    def step(self, x: Tensor, view: CacheView) -> Tensor:
-        if self._routed:
-            return self._run(x, position_ids=view.positions, attend=view)
-        return super().step(x, view)
+    def run(self, x: Tensor, positions: Tensor, attend: Attention) -> Tensor:
+        return self._run(x, position_ids=positions, attend=attend)
 
     def text_logits(self, states: Tensor) -> Tensor:
         config = self._text_config
@@ -123,6 +133,17 @@ class TransformersBackbone(Backbone):
         if cap := getattr(config, "final_logit_softcapping", None):
             logits = (logits / cap).tanh() * cap
         return logits
+
+    def text_weight(self) -> Tensor | None:
+        head = self.lm.get_output_embeddings()
+        changes = ("logit_scale", "logits_scaling", "final_logit_softcapping")
+        is_plain = (
+            type(head) is nn.Linear
+            and head.bias is None
+            and not any(getattr(self._text_config, change, None) for change in changes)
+            and type(self).text_logits is TransformersBackbone.text_logits
+        )
+        return head.weight if is_plain else None
 
     def for_decoding(self) -> nn.Module:
         return LlamaDecoder(self.lm) if LlamaDecoder.fits(self.lm.config) else self
@@ -137,14 +158,16 @@ class TransformersBackbone(Backbone):
         ids = torch.arange(8)[None]
         expected = self.lm(ids, use_cache=False).logits if check else None
         kinds = set(getattr(self._text_config, "layer_types", None) or ())
-        self._routed = (
+        self.takes_attention = (
             self.lm._supports_attention_backend
             and not any(isinstance(module, nn.Conv1d) for module in self.lm.modules())
             and kinds <= {"full_attention", "sliding_attention"}
             and not any("sinks" in name for name, _ in self.lm.named_parameters())
         )
-        if self._routed:
+        if self.takes_attention:
             self.lm.set_attn_implementation("stepaudio")
+        if LlamaDecoder.fits(self.lm.config):
+            use_lean_norms(self.lm)
         if expected is not None:
             logits = self.text_logits(self(self.embed(ids), ids, torch.zeros_like(ids)))
             if not torch.allclose(logits, expected, rtol=1e-3, atol=1e-2):

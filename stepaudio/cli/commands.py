@@ -1,16 +1,16 @@
 """One function for each command. Each imports what it needs, so that `--help` is quick."""
 
-import os
 from pathlib import Path
 from typing import Any
 
+from stepaudio.allocator import limit_kernel_cache
 from stepaudio.errors import AudioError
 from stepaudio.registry import KINDS, installed
 from stepaudio.workflows.recipes import bundled_recipes, find_recipe
 
 
 def demo(out: Path) -> None:
-    _limit_kernel_cache()
+    limit_kernel_cache()
     from stepaudio.workflows.demo import run_demo
 
     run_demo(out, lambda line: print(line, flush=True))
@@ -34,11 +34,17 @@ def recipes(name: str | None) -> None:
         return
     for bundled, path in bundled_recipes().items():
         summary = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
-        print(f"{bundled:10} {summary}")
+        print(f"{bundled:16} {summary}")
+
+
+def plan(arguments: list[str]) -> None:
+    from stepaudio.workflows.plan import plan
+
+    print(plan(arguments))
 
 
 def fit(arguments: list[str]) -> None:
-    _limit_kernel_cache()
+    limit_kernel_cache()
     from stepaudio.workflows.fit import fit
 
     trainer = fit(arguments)
@@ -73,9 +79,3 @@ def plugins() -> None:
             except Exception as error:
                 status += f"  FAILED to load: {error!r}"
             print(f"{kind:10} {name:14} {status}")
-
-
-def _limit_kernel_cache() -> None:
-    """Each training step has new shapes, and oneDNN would keep a gigabyte of their kernels."""
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "128")

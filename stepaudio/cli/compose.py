@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
-from stepaudio.errors import DataError
+from stepaudio.files import expecting_utf8
 
 
 def add_compose_options(parser: ArgumentParser) -> None:
@@ -43,10 +43,8 @@ def compose(
     cue_seconds: tuple[float, float],
     exclude: Path | None,
 ) -> None:
-    try:
+    with expecting_utf8(str(exclude)):
         excluded = exclude.read_text("utf-8-sig").splitlines() if exclude else []
-    except UnicodeDecodeError as error:
-        raise DataError(f"{exclude} is not UTF-8 text. Save it as UTF-8.") from error
     from stepaudio.data.compose import Options, compose
 
     options = Options(dict(weights) if weights else None, cue_seconds, excluded)

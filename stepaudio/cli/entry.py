@@ -1,15 +1,14 @@
 """Runs a command, and prints whatever the user can mend as one line."""
 
-import ctypes
 import logging
 import os
-import platform
 import sys
 from collections.abc import Sequence
 
+from stepaudio.allocator import keep_freed_memory
 from stepaudio.cli import commands
 from stepaudio.cli.parser import make_parser
-from stepaudio.errors import StepAudioError
+from stepaudio.errors import StepAudioError, Stopped
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,14 +16,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _quieten_libraries()
     keep_freed_memory()
     try:
-        if words[:1] == ["fit"]:
+        if words[:1] in (["fit"], ["plan"]):
             # LightningCLI parses these itself.
-            commands.fit(words[1:])
+            getattr(commands, words[0])(words[1:])
         else:
             options = vars(make_parser().parse_args(words))
             getattr(commands, options.pop("command"))(**options)
     except KeyboardInterrupt:
         return 130
+    except Stopped as stop:
+        print(f"stepaudio: {stop}", file=sys.stderr)
+        return 143
     except BrokenPipeError:
         # The reader has gone. Python would fail again when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -35,14 +37,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("stepaudio: error:", *line.split(), file=sys.stderr)
         return 1
     return 0
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing large blocks back: each new tensor would fault its pages in."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**30)
 
 
 def _explain(error: BaseException | None) -> str | None:
@@ -65,5 +59,7 @@ def _explain(error: BaseException | None) -> str | None:
 def _quieten_libraries() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.rank_zero"):
         logging.getLogger(name).setLevel(logging.WARNING)

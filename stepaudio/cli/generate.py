@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 
 from stepaudio.audio import Audio, check_writable, wav_stream_header
 from stepaudio.errors import AudioError, ConfigError, PromptError
-from stepaudio.files import require_vacant
+from stepaudio.files import expecting_utf8, require_vacant
 from stepaudio.generation import StepAudio, read_aloud
 from stepaudio.generation.requests import fresh_seed
 from stepaudio.prompt import Prompt
@@ -87,10 +87,8 @@ def _check_destination(out: str, batch: bool, streams: bool) -> None:
 
 
 def _read_text(path: Path) -> str:
-    try:
+    with expecting_utf8(path, PromptError):
         text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise PromptError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if not text.strip():
         raise PromptError(f"{path} is empty. Write something in it.")
     return text

@@ -26,6 +26,7 @@ def make_parser() -> ArgumentParser:
     recipes = command("recipes", "List the bundled recipes, or print one to edit.")
     recipes.add_argument("name", nargs="?")
 
+    command("plan", "Print a recipe's steps, parameters, passes and memory, without training.")
     command("fit", "Train with a recipe.")
 
     generate = command("generate", "Make audio from a prompt.")

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from stepaudio.errors import DataError
+from stepaudio.files import expecting_utf8
 
 MOST_CHARACTERS = 2**16
 _ROWS_AT_ONCE = 256
@@ -14,10 +15,8 @@ _ROWS_AT_ONCE = 256
 def read_documents(path: Path) -> Iterator[str]:
     """Each line of plain text, or each `text` of a table. A very long one comes as several."""
     reader = {".jsonl": _json_lines, ".parquet": _parquet}.get(path.suffix.lower(), _plain_lines)
-    try:
+    with expecting_utf8(path):
         yield from (document for document in reader(path) if document.strip())
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
 
 
 def _plain_lines(path: Path) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """Endless streams of examples, addressed by position, so that any step can be made directly."""
 
 import zlib
-from collections.abc import Iterator
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +17,23 @@ from stepaudio.layouts import Example, Layout
 CALIBRATION_RECORDS = 256
 
 
-class Feed(Protocol):
+class Slot(NamedTuple):
+    """An example that is not laid out yet, so that a rank pays only for its own."""
+
+    size: int
+    """Its positions, or an estimate."""
+    make: Callable[[], Example]
+
+
+class Feed(ABC):
     cycle: "Cycle"
 
-    def examples(self, start: int, stop: int) -> Iterator[Example]:
+    @abstractmethod
+    def slots(self, start: int, stop: int) -> Iterator[Slot]:
         """The examples for positions `start` to `stop` of the stream."""
+
+    def examples(self, start: int, stop: int) -> Iterator[Example]:
+        return (slot.make() for slot in self.slots(start, stop))
 
 
 class Cycle:
@@ -39,14 +53,14 @@ class Cycle:
                 self._order = np.random.default_rng([*self._seed, lap]).permutation(len(self.sizes))
                 self._ends = self.sizes[self._order].cumsum(dtype=np.int64)
                 self._lap = lap
-            place = np.searchsorted(self._ends, offset, side="right")
+            place = self._ends.searchsorted(offset, "right")
             item, left = int(self._order[place]), int(self._ends[place]) - offset
             first, taken = int(self.sizes[item]) - left, min(left, stop - start)
             yield lap, item, first, first + taken
             start += taken
 
 
-class TextFeed:
+class TextFeed(Feed):
     """Documents, cut so that a step gets exactly its share."""
 
     def __init__(
@@ -56,14 +70,17 @@ class TextFeed:
         self._room = length - len(layout.tokenizer.opening)
         self.cycle = Cycle(text.sizes[documents.start : documents.stop], [seed, length])
 
-    def examples(self, start: int, stop: int) -> Iterator[Example]:
+    def slots(self, start: int, stop: int) -> Iterator[Slot]:
         for _, item, first, last in self.cycle.spans(start, stop):
             for cut in range(first, last, self._room):
-                ids = self._text.ids(self._documents[item], cut, min(cut + self._room, last))
-                yield self._layout.document(ids)
+                end = min(cut + self._room, last)
+                yield Slot(end - cut, partial(self._piece, item, cut, end))
+
+    def _piece(self, item: int, start: int, stop: int) -> Example:
+        return self._layout.document(self._text.ids(self._documents[item], start, stop))
 
 
-class TaskFeed:
+class TaskFeed(Feed):
     """A task's records, each in the step where it starts. Those over `length` are left out."""
 
     def __init__(
@@ -84,11 +101,14 @@ class TaskFeed:
         self.records = usable[fits].astype(np.int32)
         self.cycle = Cycle(sizes[fits], self._seed)
 
-    def examples(self, start: int, stop: int) -> Iterator[Example]:
+    def slots(self, start: int, stop: int) -> Iterator[Slot]:
         for lap, item, first, _ in self.cycle.spans(start, stop):
             if first == 0:
-                # An estimate can fall short. The cut example lacks its end, so it teaches none.
-                yield self._example(int(self.records[item]), lap)[: self._length]
+                yield Slot(int(self.cycle.sizes[item]), partial(self._fitted, item, lap))
+
+    def _fitted(self, item: int, lap: int) -> Example:
+        # An estimate can fall short. The cut example lacks its end, so it teaches none.
+        return self._example(int(self.records[item]), lap)[: self._length]
 
     def _example(self, index: int, lap: int) -> Example:
         random = np.random.default_rng([*self._seed, lap, index])

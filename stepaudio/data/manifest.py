@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from stepaudio.errors import DataError, PromptError
+from stepaudio.files import expecting_utf8
 from stepaudio.prompt import Prompt, tidy
 
 _EXAMPLE = '{"audio": "clip.wav", "text": "hello"}'
@@ -86,10 +87,8 @@ class Manifest:
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as lines:
+        with expecting_utf8(path), opener(path, "rt", encoding="utf-8-sig") as lines:
             yield from enumerate(lines, start=1)
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(
             f"{path} cannot be read ({error}). Check that it is there, whole and readable."

@@ -9,11 +9,11 @@ import numpy as np
 
 from stepaudio.curriculum import TEXT, Schedule, Stage
 from stepaudio.data.corpus import Corpus
-from stepaudio.data.feeds import Feed, TaskFeed, TextFeed
+from stepaudio.data.feeds import Feed, Slot, TaskFeed, TextFeed
 from stepaudio.data.tasks import Task
 from stepaudio.data.text import TextCorpus
 from stepaudio.errors import ConfigError, DataError
-from stepaudio.layouts import Example, Layout
+from stepaudio.layouts import Layout
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Mixture:
         layout: Layout,
         seed: int,
     ) -> None:
-        self._layout, self._seed = layout, seed
+        self._layout, self._seed, self._records = layout, seed, len(corpus.members)
         self._quotas = [
             {name: share * stage.tokens_per_step for name, share in mixture.items()}
             for stage, mixture in zip(stages, shares, strict=True)
@@ -71,7 +71,7 @@ class Mixture:
         steps = []
         for stage, quotas in zip(stages, self._quotas, strict=True):
             audio = {n: self._feed(n, tasks[n], corpus, stage.length) for n in quotas if n != TEXT}
-            steps.append(_steps_for(stage, quotas, audio, len(corpus.members)))
+            steps.append(_steps_for(stage, quotas, audio, self._records))
             self._starts.append({name: drawn[name, stage.length] for name in quotas})
             drawn.update({(name, stage.length): q * steps[-1] for name, q in quotas.items()})
         self.schedule = Schedule(stages, steps)
@@ -81,16 +81,27 @@ class Mixture:
         for length in {stage.length for stage in self.schedule.stages}:
             self._feeds[TEXT, length] = TextFeed(text, documents, self._layout, length, self._seed)
 
-    def examples(self, step: int) -> list[tuple[int, Example]]:
+    def slots(self, step: int) -> list[tuple[int, Slot]]:
         """A step's examples, each with the place of its task in `names`."""
         moment = self.schedule[step]
-        examples = []
+        slots = []
         for name, quota in self._quotas[moment.index].items():
             origin = self._starts[moment.index][name]
             start, stop = (round(origin + quota * (moment.step + n)) for n in (0, 1))
-            feed, number = self._feeds[name, moment.stage.length], self.names.index(name)
-            examples += [(number, example) for example in feed.examples(start, stop)]
-        return examples
+            feed, number = self.feed(name, moment.index), self.names.index(name)
+            slots += [(number, slot) for slot in feed.slots(start, stop)]
+        return slots
+
+    def feed(self, name: str, index: int) -> Feed:
+        return self._feeds[name, self.schedule.stages[index].length]
+
+    def draws(self, index: int) -> np.ndarray:
+        """How often the stage at `index` uses each record, on average."""
+        counts = np.zeros(self._records)
+        for name, quota in self._quotas[index].items():
+            if name != TEXT and isinstance(feed := self.feed(name, index), TaskFeed):
+                counts[feed.records] += self.schedule.steps[index] * quota / feed.cycle.total
+        return counts
 
     def _feed(self, name: str, task: Task, corpus: Corpus, length: int) -> TaskFeed:
         feed = self._feeds.get((name, length))

@@ -2,22 +2,27 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from stepaudio.data.feeds import Slot
 from stepaudio.layouts import Batch, Example, Layout
 
 
 class Step(NamedTuple):
-    """One rank's part of an optimizer step, with the counts of the whole step."""
+    """One rank's part of an optimizer step. The `sharing` ranks of a group hold the same part."""
 
     batches: list[Batch]
-    positions: int
-    targets: int
-    frames: int
+    sharing: int = 1
+
+    def counts(self) -> Tensor:
+        """Positions, targets and predicted frames. Summed over the groups, they are the step's."""
+        rows = [(b.positions >= 0, b.supervised, b.predicted) for b in self.batches]
+        return torch.cat([torch.cat(row) for row in rows], 1).sum(1)
 
 
 class Thinning(NamedTuple):
@@ -32,33 +37,38 @@ WHOLE = Thinning()
 
 
 def deal(
-    examples: Sequence[tuple[int, Example]],
+    slots: Sequence[tuple[int, Slot]],
     layout: Layout,
-    micro_batch_tokens: int,
-    rank: int = 0,
-    ranks: int = 1,
+    size: int,
+    hand: int = 0,
+    hands: int = 1,
     thinning: Thinning = WHOLE,
-) -> Step:
-    """Give every rank equally many micro-batches, of about `micro_batch_tokens` at most."""
-    # A rank with nothing to do must still take part in the backward pass.
-    idle = layout.tokens([layout.tokenizer.end] * 2)
-    tasks, members = zip(*examples, (0, idle), strict=True)
-    whole = Batch.pack(members, tasks)
+) -> list[Batch]:
+    """Give each of `hands` equally many micro-batches, of about `size` positions at most."""
+    bins = _balance([slot.size for _, slot in slots], size, hands)[hand::hands]
+    return [_pack({n: slots[n] for n in sorted(chosen)}, layout, thinning) for chosen in bins]
 
-    # Drawn for the whole step, so that no split of it changes them.
-    dice = torch.from_numpy(np.random.default_rng(thinning.seed).random((2, *whole.tokens.shape)))
-    frames = whole.supervised & (whole.tokens >= layout.first_code)
-    whole = whole._replace(
+
+def _pack(slots: Mapping[int, tuple[int, Slot]], layout: Layout, thinning: Thinning) -> Batch:
+    members: dict[int, tuple[int, Example]] = {
+        place: (task, slot.make()) for place, (task, slot) in slots.items()
+    }
+    if all(len(example) < 2 for _, example in members.values()):
+        # A rank with nothing to do must still take part in both passes.
+        members = {0: (0, layout.tokens([layout.tokenizer.end] * 2))}
+    tasks, examples = zip(*members.values(), strict=True)
+    batch = Batch.pack(examples, tasks)
+    # Drawn by an example's place in the step, so that no split of the step changes them.
+    throws = [
+        np.random.default_rng([*thinning.seed, place]).random((2, 1, len(example)))
+        for place, example in zip(members, examples, strict=True)
+    ]
+    dice = torch.from_numpy(np.concatenate(throws, 2))
+    frames = batch.supervised & (batch.tokens >= layout.first_code)
+    return batch._replace(
         dropped=frames & (dice[0] < thinning.frame_dropout),
         predicted=frames & (dice[1] < thinning.predictor_share),
     )
-
-    lengths = [len(example) for _, example in examples]
-    batches = []
-    for chosen in _balance(lengths, micro_batch_tokens, ranks)[rank::ranks]:
-        kept = torch.isin(whole.segments[0], torch.tensor(chosen or [len(examples)]))
-        batches.append(Batch(*(field[:, kept] for field in whole)))
-    return Step(batches, sum(lengths), int(whole.supervised.sum()), int(whole.predicted.sum()))
 
 
 def _balance(lengths: Sequence[int], size: int, ranks: int) -> list[list[int]]:

@@ -41,6 +41,7 @@ class TokenStore:
             self.digest: str = info["digest"]
             self.codec_name: str = info["codec"]["name"]
             self.fingerprint: str = info["codec"]["fingerprint"]
+            self.geometry: dict[str, Any] = info["codec"]
             self._fields: list[str] = info["fields"]
             self._starts = [0, *accumulate(entry["records"] for entry in info["shards"])]
             self._shards = [
@@ -164,6 +165,7 @@ def extend_store(folder: Path, codec: Codec, items: Iterable[Clip | Skipped]) ->
                     skipped += 1
             if clips := [item for item in group if isinstance(item, Clip)]:
                 shards.append(write_shard(folder, len(shards), clips, dtype))
+    vectors = codec.codebook_vectors()
     contents = [codec.fingerprint, *(shard["digest"] for shard in shards)]
     info = {
         "records": sum(shard["records"] for shard in shards),
@@ -176,6 +178,7 @@ def extend_store(folder: Path, codec: Codec, items: Iterable[Clip | Skipped]) ->
             "frame_rate": codec.frame_rate,
             "num_codebooks": codec.num_codebooks,
             "codebook_size": codec.codebook_size,
+            "vector_width": 0 if vectors is None else vectors.shape[-1],
         },
         "dtype": dtype,
         "fields": FIELDS,

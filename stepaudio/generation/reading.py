@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import torch
-from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
 from stepaudio.audio import Audio, check_writable, read_audio, write_audio
 from stepaudio.errors import PromptError, StorageError
-from stepaudio.files import read_json, write_json
+from stepaudio.files import read_json, sole_writer, write_json
 from stepaudio.generation.api import StepAudio
 from stepaudio.generation.requests import Options, fresh_seed
 from stepaudio.passages import split_passages
@@ -53,17 +52,14 @@ def read_aloud(
     prompts = [Prompt((*lead, Words(passage))) for passage in passages]
 
     folder = out.with_name(f"{out.name}.parts")
-    try:
-        with FileLock(folder / ".lock", blocking=False):
-            seed = _claim(folder, _identity(model, prompts, options), seed)
-            paths = [folder / f"{number:06}.wav" for number in range(len(prompts))]
-            if options.get("voice") is None and not lead and model.profile.can("cloning"):
-                _make(model, prompts[:1], paths, seed, options)
-                options["voice"] = model.voice(paths[0], passages[0])
-            _make(model, prompts, paths, seed, options)
-            write_audio(out, _joined(paths, model.codec.sample_rate), model.codec.sample_rate)
-    except Timeout as error:
-        raise StorageError(f"Another process is writing {out}. Wait for it.") from error
+    with sole_writer(folder / ".lock", f"Another process is writing {out}. Wait for it."):
+        seed = _claim(folder, _identity(model, prompts, options), seed)
+        paths = [folder / f"{number:06}.wav" for number in range(len(prompts))]
+        if options.get("voice") is None and not lead and model.profile.can("cloning"):
+            _make(model, prompts[:1], paths, seed, options)
+            options["voice"] = model.voice(paths[0], passages[0])
+        _make(model, prompts, paths, seed, options)
+        write_audio(out, _joined(paths, model.codec.sample_rate), model.codec.sample_rate)
     shutil.rmtree(folder)
 
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from stepaudio.layers import lean
+
 
 class Scoring(NamedTuple):
     """A layer's departures from plain scaled dot products."""
@@ -53,11 +55,14 @@ def causal_attention(
 ) -> Tensor:
     """Each row is one whole sequence."""
     length = query.shape[2]
-    if query.is_cpu and query.requires_grad and torch.is_autocast_enabled("cpu"):
+    is_plain = scoring.cap is None and length <= (scoring.window or length)
+    if query.is_cpu and lean.is_training(query) and torch.is_autocast_enabled("cpu"):
         # The CPU kernel's backward pass is several times slower in bfloat16.
+        if is_plain and query.shape[-1] == value.shape[-1]:
+            return lean.CpuAttention.apply(query, key, value, scoring.scale)
         with torch.autocast("cpu", enabled=False):
             return causal_attention(layer, query.float(), key.float(), value.float(), scoring)
-    if scoring.cap is None and length <= (scoring.window or length):
+    if is_plain:
         grouped = key.shape[1] != query.shape[1]
         return F.scaled_dot_product_attention(
             query, key, value, is_causal=True, scale=scoring.scale, enable_gqa=grouped

@@ -26,10 +26,12 @@ class Codebooks:
     size: int
     vectors: Tensor | None = None
     free_rows: bool = True
+    embedding: "CodeEmbedding | None" = None
+    """The tables that feed the backbone, for a predictor that shares them."""
 
     def __getitem__(self, part: slice) -> Self:
         vectors = None if self.vectors is None else self.vectors[part]
-        return replace(self, count=len(range(self.count)[part]), vectors=vectors)
+        return replace(self, count=len(range(self.count)[part]), vectors=vectors, embedding=None)
 
     @property
     def has_rows(self) -> bool:
@@ -100,7 +102,6 @@ class CodeHead(nn.Module):
 
     def __init__(self, codebooks: Codebooks, width: int) -> None:
         super().__init__()
-        self.codebooks, self.width = replace(codebooks, vectors=None), width
         features, self.query, self.rows = None, None, None
         if codebooks.vectors is not None:
             features = _features(codebooks.vectors)
@@ -118,7 +119,8 @@ class CodeHead(nn.Module):
         if self.query is not None and self.features is not None:
             logits = torch.baddbmm(logits, self.query(states), self.features.mT)
         if self.rows is not None:
-            logits = torch.baddbmm(logits, states, self.rows.mT)
+            # One product at a time gives the rows a gradient that needs no transposing.
+            logits = torch.stack(list(map(torch.addmm, logits, states, map(torch.t, self.rows))))
         return logits.transpose(0, 1)
 
     def linears(self) -> list[Linear]:

@@ -1,22 +1,38 @@
 """Cross-entropy in float32, with no float32 copy of the logits."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from stepaudio.layers.lean import product_dtype
+
 # On a CPU, a block of this many logits stays in the cache. Accelerators prefer few launches.
 BLOCK = {"cpu": 2**18}
 LARGE_BLOCK = 2**26
+LOGITS_AT_ONCE = 2**26
+"""Past this many, logits are made again in the backward pass rather than kept."""
+NARROWEST_BLOCK = 512
 
 
-def cross_entropy(targets: Tensor, *parts: Tensor) -> Tensor:
+class Product(NamedTuple):
+    """The logits `states @ weight.T`, which need never exist all at once."""
+
+    states: Tensor
+    weight: Tensor
+
+
+def cross_entropy(targets: Tensor, *parts: Tensor | Product) -> Tensor:
     """The loss of each of [rows] targets, under one softmax over `parts` [rows, any] joined."""
     normalisers, picks, offset = [], [], 0
     for logits in parts:
-        size = logits.shape[1]
+        size = len(logits.weight) if isinstance(logits, Product) else logits.shape[1]
         inside = (targets >= offset) & (targets < offset + size)
-        normaliser, pick = _NormaliserAndPick.apply(logits, (targets - offset) * inside)
+        index = (targets - offset) * inside
+        if isinstance(logits, Product):
+            normaliser, pick = _OfProduct.apply(*logits, index)
+        else:
+            normaliser, pick = _NormaliserAndPick.apply(logits, index)
         normalisers.append(normaliser)
         picks.append(pick * inside)
         offset += size
@@ -43,3 +59,47 @@ class _NormaliserAndPick(torch.autograd.Function):
             shares = block.softmax(1, dtype=torch.float32).mul_(of_normaliser)
             out.copy_(shares.scatter_add_(1, at, of_pick))
         return gradient, None
+
+
+class _OfProduct(torch.autograd.Function):
+    """The same, over blocks of the vocabulary, so each row of the gradient is written once."""
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+        states = states.to(product_dtype(states))
+        block_size = BLOCK.get(states.device.type, LARGE_BLOCK)
+        ctx.columns = max(block_size // max(len(states), 1), NARROWEST_BLOCK)
+        keep = any(ctx.needs_input_grad) and len(states) * len(weight) <= LOGITS_AT_ONCE
+        ctx.kept = []
+        normalisers, pick = [], states.new_zeros(len(states), dtype=torch.float32)
+        for number, block in enumerate(weight.split(ctx.columns)):
+            logits = states @ block.to(states.dtype).T
+            at, inside = _within(index - number * ctx.columns, len(block))
+            normalisers.append(logits.float().logsumexp(1))
+            pick += (logits.gather(1, at) * inside)[:, 0]
+            ctx.kept.append(logits if keep else None)
+        normaliser = torch.stack(normalisers).logsumexp(0)
+        ctx.save_for_backward(states, weight, index, normaliser)
+        return normaliser, pick
+
+    @staticmethod
+    def backward(ctx: Any, of_normaliser: Tensor, of_pick: Tensor) -> tuple[Tensor | None, ...]:
+        states, weight, index, normaliser = ctx.saved_tensors
+        of_states = torch.zeros_like(states, dtype=torch.float32)
+        of_weight = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
+        for number, start in enumerate(range(0, len(weight), ctx.columns)):
+            block = weight[start : start + ctx.columns].to(states.dtype)
+            logits, ctx.kept[number] = ctx.kept[number], None
+            logits = states @ block.T if logits is None else logits
+            shares = logits.float().sub_(normaliser[:, None]).exp_().mul_(of_normaliser[:, None])
+            at, inside = _within(index - start, len(block))
+            gradient = shares.scatter_add_(1, at, of_pick[:, None] * inside).to(states.dtype)
+            of_states += gradient @ block
+            if of_weight is not None:
+                of_weight[start : start + ctx.columns] = gradient.T @ states
+        return of_states, of_weight, None
+
+
+def _within(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    at = index[:, None].clamp(0, size - 1)
+    return at, at == index[:, None]

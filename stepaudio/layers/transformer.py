@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stepaudio.layers import lean
 from stepaudio.layers.attention import Attention
 from stepaudio.layers.linear import Linear
 
@@ -48,6 +49,8 @@ class RMSNorm(nn.Module):
         self.eps = eps
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.weight.dim() == 1 and lean.is_training(x):
+            return lean.Norm.apply(x, self.weight, self.eps)
         if self.weight.dim() == 1 and self.weight.dtype == x.dtype:
             return F.rms_norm(x, x.shape[-1:], self.weight, self.eps)
         return F.rms_norm(x, x.shape[-1:], eps=self.eps) * self.weight
@@ -63,7 +66,10 @@ class SwiGLU(nn.Module):
         self.down = Linear(feed_forward, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, up = self.gate_up(self.norm(x)).chunk(2, -1)
+        both = self.gate_up(self.norm(x))
+        if lean.is_training(both):
+            return x + self.down(lean.Gate.apply(both))
+        gate, up = both.chunk(2, -1)
         return x + self.down(F.silu(gate) * up)
 
 
@@ -125,3 +131,9 @@ class Transformer(nn.Module):
         for layer, block in enumerate(self.blocks):
             x = block(x, rows, layer, attend, rotary)
         return self.norm(x).view(*rows, -1)
+
+
+def repeated_layers(network: nn.Module) -> list[nn.Module]:
+    """The members of the network's largest `ModuleList`, which are its blocks in most designs."""
+    lists = [module for module in network.modules() if isinstance(module, nn.ModuleList)]
+    return list(max(lists, key=lambda m: sum(p.numel() for p in m.parameters()), default=()))

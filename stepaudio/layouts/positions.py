@@ -72,3 +72,18 @@ class Batch(NamedTuple):
             supervised,
         )
         return cls(*(field[None] for field in fields))
+
+    def at(self, index: Tensor | slice) -> Self:
+        return type(self)(*(field[:, index] for field in self))
+
+    def shifted(self) -> tuple[Self, Self]:
+        """The positions that predict another, and those that they predict. No other code shifts."""
+        follows = self.positions[0].nonzero()[:, 0]
+        return self.at(follows - 1), self.at(follows)
+
+    def padded(self, multiple: int) -> Self:
+        """Lengthened to a `multiple` by one more segment, in which nothing is a target."""
+        extra = -self.tokens.shape[1] % multiple
+        zeros = type(self)(*(field.new_zeros(1, extra, *field.shape[2:]) for field in self))
+        tail = zeros._replace(segments=zeros.segments - 1)
+        return type(self)(*(torch.cat(pair, 1) for pair in zip(self, tail, strict=True)))

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from huggingface_hub import snapshot_download
@@ -13,7 +14,7 @@ from stepaudio.codecs import Codec, load_codec
 from stepaudio.errors import CodecMismatchError, StorageError
 from stepaudio.files import atomic, read_json, require_vacant, write_json
 from stepaudio.hub import loading
-from stepaudio.layers import Sampling
+from stepaudio.layers import Codebooks, Sampling
 from stepaudio.model.card import model_card
 from stepaudio.model.network import Model
 from stepaudio.model.profile import Profile
@@ -48,18 +49,13 @@ def save_model(model: Model, codec: Codec, folder: str | Path, *, replace: bool 
 def load_model(source: str | Path, *, trust_code: bool = False) -> tuple[Model, Codec]:
     """Load a model folder or hub repository: the network in float32 on the CPU, and its codec."""
     folder = find_model(source)
-    config = read_json(folder / CONFIG, "model folder", FORMAT_VERSION)
-    if "components" not in config:
-        raise StorageError(f"{folder} is not a model folder. Give the `model` folder of a run.")
+    config, tokenizer = _read_description(folder)
     codec = load_codec(folder, trust_code=trust_code)
     if codec.fingerprint != config["codec_fingerprint"]:
         raise CodecMismatchError(
             f"{folder} was trained with the codec {config['codec_fingerprint']}, but holds "
             f"{codec.fingerprint}. Restore its `codec` folder."
         )
-    with loading(f"the tokenizer in {folder}"):
-        backend = Tokenizer.from_file(str(folder / TOKENIZER))
-    tokenizer = TextTokenizer(backend, **config["tokenizer"])
     model = Model.assemble(
         codec, **config["components"], saved_tokenizer=tokenizer, trust_code=trust_code
     )
@@ -69,6 +65,23 @@ def load_model(source: str | Path, *, trust_code: bool = False) -> tuple[Model, 
     model.profile = Profile(**profile | {"sampling": Sampling(**profile["sampling"])})
     model.backbone.licence = config["backbone_licence"]
     return model, codec
+
+
+def outline_model(source: str | Path, codes: Codebooks, *, trust_code: bool = False) -> Model:
+    """The shapes of a folder's model. No weights are read."""
+    config, tokenizer = _read_description(find_model(source))
+    return Model.outline(
+        codes, **config["components"], saved_tokenizer=tokenizer, trust_code=trust_code
+    )
+
+
+def _read_description(folder: Path) -> tuple[dict[str, Any], TextTokenizer]:
+    config = read_json(folder / CONFIG, "model folder", FORMAT_VERSION)
+    if "components" not in config:
+        raise StorageError(f"{folder} is not a model folder. Give the `model` folder of a run.")
+    with loading(f"the tokenizer in {folder}"):
+        backend = Tokenizer.from_file(str(folder / TOKENIZER))
+    return config, TextTokenizer(backend, **config["tokenizer"])
 
 
 def find_model(source: str | Path) -> Path:

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.distributed import ProcessGroup
 from torch.utils.checkpoint import checkpoint
 
-from stepaudio.layers.softmax import cross_entropy
+from stepaudio.layers import PackedAttention, SplitAttention
+from stepaudio.layers.softmax import LOGITS_AT_ONCE, Product, cross_entropy
 from stepaudio.layouts import Batch
 from stepaudio.model.network import Model
-
-LOGITS_AT_ONCE = 2**26
 
 
 class Losses(NamedTuple):
@@ -24,14 +24,27 @@ class Losses(NamedTuple):
     """[targets]: the task of each entry of `token`."""
 
 
-def compute_losses(model: Model, batch: Batch, detach: bool = False) -> Losses:
-    """Score every supervised position. `detach` keeps the residual loss from the backbone."""
-    # The only shift: the state at one position predicts the position after it.
-    supervised = batch.supervised[:, 1:]
-    states = model(batch)[:, :-1][supervised]
-    tokens, codes = batch.tokens[:, 1:][supervised], batch.codes[:, 1:][supervised]
+def compute_losses(
+    model: Model, batch: Batch, detach: bool = False, group: ProcessGroup | None = None
+) -> Losses:
+    """Score every supervised position. `detach` keeps the residual loss from the backbone.
 
-    is_frame = (tokens >= model.layout.first_code) & batch.predicted[:, 1:][supervised]
+    The ranks of a `group` all give the same batch, and each runs and scores one stretch of it.
+    """
+    inputs, targets = batch.shifted()
+    attend = None
+    if group is not None:
+        inputs, targets = inputs.padded(group.size()), targets.padded(group.size())
+        attend = SplitAttention(PackedAttention(inputs.segments), group)
+        length = inputs.tokens.shape[1] // group.size()
+        own = slice(group.rank() * length, (group.rank() + 1) * length)
+        inputs, targets = inputs.at(own), targets.at(own)
+    supervised = targets.supervised[0].nonzero()[:, 0]
+    states = model(inputs, attend)[0].index_select(0, supervised)
+    targets = targets.at(supervised)
+    tokens, codes = targets.tokens[0], targets.codes[0]
+
+    is_frame = (tokens >= model.layout.first_code) & targets.predicted[0]
     frames = codes[is_frame]
     residual = states.new_zeros(frames[:, 1:].shape, dtype=torch.float32)
     if model.predictor is not None and len(frames):
@@ -40,13 +53,16 @@ def compute_losses(model: Model, batch: Batch, detach: bool = False) -> Losses:
         flat = cross_entropy(frames[:, 1:].T.flatten(), logits.transpose(0, 1).flatten(0, 1))
         residual = flat.view(-1, len(frames)).T
     token = _token_loss(model, states, tokens)
-    return Losses(token, residual, token[is_frame], batch.tasks[:, 1:][supervised])
+    return Losses(token, residual, token[is_frame], targets.tasks[0])
 
 
 def _token_loss(model: Model, states: Tensor, tokens: Tensor) -> Tensor:
+    if not model.backbone.has_text_head:
+        return cross_entropy(tokens - model.layout.text_size, model.output_rows(states))
+    if (weight := model.backbone.text_weight()) is not None:
+        return cross_entropy(tokens, Product(states, weight), model.output_rows(states))
+
     def score(states: Tensor, tokens: Tensor) -> Tensor:
-        if not model.backbone.has_text_head:
-            return cross_entropy(tokens - model.layout.text_size, model.output_rows(states))
         return cross_entropy(tokens, model.backbone.text_logits(states), model.output_rows(states))
 
     rows = max(LOGITS_AT_ONCE // (model.layout.first_code + model.layout.table_size), 1)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -8,7 +9,7 @@ from stepaudio.backbones import Backbone
 from stepaudio.codecs import Codec
 from stepaudio.curriculum import PARTS
 from stepaudio.errors import ConfigError
-from stepaudio.layers import Codebooks, CodeEmbedding
+from stepaudio.layers import Attention, Codebooks, CodeEmbedding
 from stepaudio.layers.codes import condition
 from stepaudio.layouts import Batch, Layout
 from stepaudio.model.profile import Profile
@@ -42,7 +43,7 @@ class Model(nn.Module):
         self.free_rows = codebooks.free_rows
         self.profile = Profile()
         markers, c0, width = len(layout.markers), codebooks[:1], backbone.width
-        self.embeddings = CodeEmbedding(codebooks, width)
+        self.embeddings = codebooks.embedding or CodeEmbedding(codebooks, width)
         self.input_rows = InputRows(markers, c0 if layout.has_c0_rows else None, width)
         self.output_rows = OutputRows(markers, c0, width)
         # New inputs learn at unit scale, so one learning rate suits any LLM's embeddings.
@@ -62,8 +63,46 @@ class Model(nn.Module):
         trust_code: bool = True,
     ) -> Self:
         """Build a model for `codec`: a new one, or with `saved_tokenizer` one to be loaded."""
-        blank = saved_tokenizer is not None
-        lm = build(Backbone, backbone, trust_code=trust_code, blank=blank)
+        maker = None if saved_tokenizer is None else "blank"
+        lm = build(Backbone, backbone, trust_code=trust_code, maker=maker)
+        vectors = codec.codebook_vectors()
+        vectors = None if vectors is None else condition(vectors)
+        codes = Codebooks(codec.num_codebooks, codec.codebook_size, vectors, free_rows)
+        model = cls._around(lm, codes, adaptor, predictor, layout, saved_tokenizer, trust_code)
+        if saved_tokenizer is None:
+            model._match_backbone()
+        return model
+
+    @classmethod
+    def outline(
+        cls,
+        codes: Codebooks,
+        backbone: Spec,
+        adaptor: Spec = "rvq",
+        predictor: Spec | None = "depth",
+        layout: Spec = "script",
+        *,
+        free_rows: bool = True,
+        saved_tokenizer: TextTokenizer | None = None,
+        trust_code: bool = True,
+    ) -> Self:
+        """Build what `assemble` would, with shapes and no weights."""
+        with torch.device("meta"):
+            lm = build(Backbone, backbone, trust_code=trust_code, maker="outline")
+            codes = replace(codes, free_rows=free_rows)
+            return cls._around(lm, codes, adaptor, predictor, layout, saved_tokenizer, trust_code)
+
+    @classmethod
+    def _around(
+        cls,
+        lm: Backbone,
+        codes: Codebooks,
+        adaptor: Spec,
+        predictor: Spec | None,
+        layout: Spec,
+        saved_tokenizer: TextTokenizer | None,
+        trust_code: bool,
+    ) -> Self:
         tokenizer = saved_tokenizer or lm.tokenizer()
         if tokenizer.size > lm.text_size:
             raise ConfigError(
@@ -76,28 +115,23 @@ class Model(nn.Module):
             trust_code=trust_code,
             tokenizer=tokenizer,
             text_size=lm.text_size,
-            num_codebooks=codec.num_codebooks,
-            codebook_size=codec.codebook_size,
+            num_codebooks=codes.count,
+            codebook_size=codes.size,
         )
-        exact = arrangement.table_size == codec.codebook_size
-        vectors = codec.codebook_vectors() if exact else None
-        if vectors is not None:
-            vectors = condition(vectors)
-        codebooks = Codebooks(codec.num_codebooks, arrangement.table_size, vectors, free_rows)
+        if arrangement.table_size != codes.size:
+            codes = replace(codes, size=arrangement.table_size, vectors=None)
+        codes = replace(codes, embedding=CodeEmbedding(codes, lm.width))
         depth = None
-        if codec.num_codebooks > 1:
+        if codes.count > 1:
             depth = build(
                 Predictor,
                 predictor or "depth",
                 trust_code=trust_code,
                 backbone_width=lm.width,
-                codebooks=codebooks,
+                codebooks=codes,
             )
         frame_adaptor = build(Adaptor, adaptor, trust_code=trust_code, width=lm.width)
-        model = cls(lm, arrangement, frame_adaptor, depth, codebooks)
-        if not blank:
-            model._match_backbone()
-        return model
+        return cls(lm, arrangement, frame_adaptor, depth, codes)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -114,14 +148,24 @@ class Model(nn.Module):
         }
 
     def parts(self) -> dict[str, list[nn.Parameter]]:
-        """The parameters, under the names that a stage's `train` uses."""
-        modules = {name: getattr(self, name) for name in PARTS}
-        return {name: list(part.parameters()) for name, part in modules.items() if part is not None}
+        """The parameters by the names that a stage's `train` uses, each under its first."""
+        parts: dict[str, list[nn.Parameter]] = {}
+        seen: set[nn.Parameter] = set()
+        for name in PARTS:
+            if (module := getattr(self, name)) is not None:
+                parts[name] = [p for p in module.parameters() if p not in seen]
+                seen.update(parts[name])
+        return parts
 
-    def forward(self, batch: Batch) -> Tensor:
-        """The backbone's state at each position: [1, length, width]."""
+    def forward(self, batch: Batch, attend: Attention | None = None) -> Tensor:
+        """The backbone's state at each position: [1, length, width].
+
+        `attend` stands in for attention within the batch's own segments.
+        """
         x = self.embed(batch.tokens, batch.codes)
         x = torch.where(batch.dropped[..., None], self.input_scale * self.input_rows.dropped, x)
+        if attend is not None:
+            return self.backbone.run(x, batch.positions, attend)
         return self.backbone(x, batch.positions, batch.segments)
 
     def embed(self, tokens: Tensor, codes: Tensor) -> Tensor:

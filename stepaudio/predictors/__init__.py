@@ -2,5 +2,6 @@
 
 from stepaudio.predictors.base import Choose, Predictor
 from stepaudio.predictors.depth import DepthPredictor
+from stepaudio.predictors.stack import StackPredictor
 
-__all__ = ["Choose", "DepthPredictor", "Predictor"]
+__all__ = ["Choose", "DepthPredictor", "Predictor", "StackPredictor"]

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stepaudio.layers import Codebooks
+from stepaudio.layers import Codebooks, repeated_layers
 from stepaudio.registry import Component
 
 Choose = Callable[[int, Tensor], Tensor]
@@ -31,6 +31,10 @@ class Predictor(Component, nn.Module, ABC):
         `states` [frames, backbone_width] are those that predicted `c0`, and `codes` is
         [frames, num_codebooks]. The logits of a code may depend only on the codes before it.
         """
+
+    def blocks(self) -> list[nn.Module]:
+        """The layers to compile or recompute one by one."""
+        return repeated_layers(self)
 
     def complete(self, states: Tensor, first: Tensor, choose: Choose) -> Tensor:
         """Return whole frames that start with the codes `first` [frames, 1].

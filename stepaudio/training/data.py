@@ -14,14 +14,14 @@ from lightning import LightningDataModule, Trainer
 from stepaudio.codecs import Codec, load_codec
 from stepaudio.curriculum import TEXT, Schedule, Stage
 from stepaudio.data.corpus import split
-from stepaudio.data.feeds import Feed, TaskFeed, TextFeed
+from stepaudio.data.feeds import Feed, Slot, TaskFeed, TextFeed
 from stepaudio.data.mixture import Mixture, token_shares
 from stepaudio.data.packing import WHOLE, Step, Thinning, deal
 from stepaudio.data.store import TokenStore
 from stepaudio.data.tasks import Task
 from stepaudio.data.text import TextCorpus, require_text_files
 from stepaudio.errors import ConfigError, DataError, TrainingError
-from stepaudio.layouts import Example, Layout
+from stepaudio.layouts import Layout
 from stepaudio.model import Model, Profile
 from stepaudio.registry import Spec, build
 from stepaudio.training.replay import sample_replay_text
@@ -42,7 +42,7 @@ class CurriculumData(LightningDataModule):
         frame_dropout: The share of generated frames hidden from the backbone's input. It makes
             the model heed the prompt, rather than only the sound so far.
         predictor_share: The share of frames on which the predictor trains. Less is faster.
-        micro_batch_tokens: Positions in one forward pass. It changes memory, not the result.
+        micro_batch_tokens: Positions in one device's pass. It changes memory, not the result.
         validation_tokens: Held-out positions for each task.
         replay_tokens: The most text to sample, without `text`.
         seed: Fixes the order of the data.
@@ -107,8 +107,8 @@ class CurriculumData(LightningDataModule):
     def load_codec(self) -> Codec:
         return load_codec(self.corpus.stores[0].path, trust_code=self.trust_code)
 
-    def attach(self, model: Model) -> None:
-        """Lay the data out for `model`, which fixes the number of steps."""
+    def lay_out(self, model: Model) -> None:
+        """Lay the audio out for `model`, which fixes the number of steps."""
         for stage in self.stages:
             if stage.length > model.backbone.max_positions:
                 raise ConfigError(
@@ -119,6 +119,10 @@ class CurriculumData(LightningDataModule):
         self.mixture = Mixture(
             self.stages, self.shares, self.tasks, self.corpus, self.layout, self.seed
         )
+
+    def attach(self, model: Model) -> None:
+        """Get ready to feed `model`: its audio, its text, and what is held out."""
+        self.lay_out(model)
         length = min(stage.length for stage in self.stages)
         feeds = self._held_out_audio()
         if TEXT in self.mixture.names:
@@ -131,10 +135,10 @@ class CurriculumData(LightningDataModule):
             self.mixture.add_text(self.text, range(border))
             if border < documents:
                 feeds[TEXT] = TextFeed(self.text, range(border, documents), self.layout, length, 0)
-        self.held_out: list[tuple[int, Example]] = [
-            (self.mixture.names.index(name), example)
+        self.held_out: list[tuple[int, Slot]] = [
+            (self.mixture.names.index(name), slot)
             for name, feed in feeds.items()
-            for example in feed.examples(0, min(self.validation_tokens, feed.cycle.total))
+            for slot in feed.slots(0, min(self.validation_tokens, feed.cycle.total))
         ]
 
     def describe(self, profile: Profile) -> None:
@@ -154,20 +158,21 @@ class CurriculumData(LightningDataModule):
         return _Steps(self)
 
     def val_dataloader(self) -> Any:
-        return _Once(self.deal(self.held_out))
+        return _Once(self.held_out_step())
 
     def step(self, number: int) -> Step:
         thinning = Thinning(self.frame_dropout, self.predictor_share, (self.seed, number))
-        return self.deal(self.mixture.examples(number), thinning)
+        sharing = self.schedule[number].stage.sharing(self.trainer.world_size)
+        return self._deal(self.mixture.slots(number), sharing, thinning)
 
-    def deal(self, examples: list[tuple[int, Example]], thinning: Thinning = WHOLE) -> Step:
-        rank, ranks = self.trainer.global_rank, self.trainer.world_size
-        return deal(examples, self.layout, self.micro_batch_tokens, rank, ranks, thinning)
+    def held_out_step(self) -> Step:
+        sharing = max(stage.sharing(self.trainer.world_size) for stage in self.stages)
+        return self._deal(self.held_out, sharing, WHOLE)
 
     def state_dict(self) -> dict[str, Any]:
         """What decides the steps' contents. The position within them is the step number."""
         return {
-            "curriculum": [asdict(stage) for stage in self.stages],
+            "curriculum": [_content_of(stage) for stage in self.stages],
             "tasks": {name: task.spec() for name, task in self.tasks.items()},
             "train": [store.digest for store in self.corpus.stores],
             "validation": zlib.crc32(self.corpus.members.tobytes()),
@@ -184,6 +189,11 @@ class CurriculumData(LightningDataModule):
                 f"The checkpoint was made with another data.{', data.'.join(changed)}. Restore "
                 "that, or pass --data.accept_changes true to go on from its step regardless."
             )
+
+    def _deal(self, slots: list[tuple[int, Slot]], sharing: int, thinning: Thinning) -> Step:
+        hand, hands = self.trainer.global_rank // sharing, self.trainer.world_size // sharing
+        size = self.micro_batch_tokens * sharing
+        return Step(deal(slots, self.layout, size, hand, hands, thinning), sharing)
 
     def _held_out_audio(self) -> dict[str, Feed]:
         corpus, length = self.held_out_corpus, max(stage.length for stage in self.stages)
@@ -202,6 +212,10 @@ class CurriculumData(LightningDataModule):
             sample_replay_text(model, path, tokens, self.seed, self.trainer.strategy.root_device)
         self.trainer.strategy.barrier()
         return path
+
+
+def _content_of(stage: Stage) -> dict[str, Any]:
+    return {name: value for name, value in asdict(stage).items() if name != "context_ranks"}
 
 
 class _Steps:

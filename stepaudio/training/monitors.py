@@ -10,12 +10,11 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
 from tqdm.auto import tqdm
 
-from stepaudio.data.packing import Step
 from stepaudio.generation import AudioSteps, DecodeLoop, Request, for_decoding
 
 
 class Progress(ProgressBar):
-    """One bar for the whole curriculum."""
+    """One bar for the whole run."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,10 +34,9 @@ class Progress(ProgressBar):
         )
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        moment, figures = pl_module.data.schedule[trainer.global_step - 1], trainer.callback_metrics
-        shown = {"L_tok": "loss/token", "L_sp": "loss/residual", "text": "held_out_task/text"}
+        shown, figures = pl_module.headlines, trainer.callback_metrics
         values = {label: f"{figures[key]:.2f}" for label, key in shown.items() if key in figures}
-        self._bar.set_description(f"Stage {moment.index + 1} {moment.stage.name}", refresh=False)
+        self._bar.set_description(pl_module.phase, refresh=False)
         self._bar.set_postfix(values, refresh=False)
         self._bar.update()
 
@@ -50,10 +48,8 @@ class Throughput(Callback):
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         self._started = time.perf_counter()
 
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Step, batch_idx: int
-    ) -> None:
-        speed = batch.positions / (time.perf_counter() - self._started)
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
+        speed = outputs["positions"] / (time.perf_counter() - self._started)
         pl_module.log("speed/tokens_per_second", speed, batch_size=1)
 
 
@@ -62,9 +58,14 @@ class AudioSamples(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         boards = [logger for logger in trainer.loggers if isinstance(logger, TensorBoardLogger)]
-        if not (boards and trainer.is_global_zero and (requests := self._requests(pl_module))):
+        if not (boards and (requests := self._requests(pl_module))):
             return
-        loop = DecodeLoop(AudioSteps(for_decoding(pl_module.model)))
+        model = pl_module.plain_model()
+        if not trainer.is_global_zero:
+            return
+        # Sharded weights come back on the CPU, and they may not fit whole beside the run.
+        device = next(model.parameters()).device
+        loop = DecodeLoop(AudioSteps(for_decoding(model, device=device)))
         codec = pl_module.codec
         for name, job in zip(requests, loop.run(requests.values()), strict=True):
             waveform = codec.decode(torch.tensor(job.outputs)[None, :, 1:]).clamp(-1, 1)
@@ -76,8 +77,10 @@ class AudioSamples(Callback):
         data, model = module.data, module.model
         requests = {}
         # With too few records to hold any out, training prompts are better than silence.
-        for number, example in [*data.mixture.examples(module.global_step - 1), *data.held_out]:
-            name = data.mixture.names[number]
+        for number, slot in dict(
+            [*data.mixture.slots(module.global_step - 1), *data.held_out]
+        ).items():
+            name, example = data.mixture.names[number], slot.make()
             frames = (example.supervised & (example.tokens >= model.layout.first_code)).nonzero()
             if len(frames) and name in module.moment.stage.mixture:
                 steps = min(2 * len(frames), round(10 * module.codec.frame_rate))

@@ -11,12 +11,25 @@ from stepaudio.errors import ConfigError
 from stepaudio.layers import Linear
 from stepaudio.model import Model
 
+Groups = list[dict[str, Any]]
+
 MUON_GAIN = 5.0
 """Muon's rate over its part's. With it, Muon's steps are as large as Adam's largest."""
 
 
 def make_optimizers(model: Model, weight_decay: float, muon: Collection[str]) -> list[Optimizer]:
     """AdamW, and Muon for the hidden matrices of the parts named in `muon`."""
+    adam_groups, muon_groups = parameter_groups(model, weight_decay, muon)
+    optimizers: list[Optimizer] = [AdamW(adam_groups, betas=(0.9, 0.95), fused=True)]
+    if muon_groups:
+        optimizers.append(Muon(muon_groups, adjust_lr_fn="match_rms_adamw"))
+    return optimizers
+
+
+def parameter_groups(
+    model: Model, weight_decay: float, muon: Collection[str]
+) -> tuple[Groups, Groups]:
+    """AdamW's groups, and Muon's."""
     if unknown := set(muon) - set(PARTS):
         raise ConfigError(f"model.muon names {sorted(unknown)}. Use: {', '.join(PARTS)}.")
     # Layers into or out of a vocabulary, or a single logit, are not hidden ones.
@@ -28,8 +41,8 @@ def make_optimizers(model: Model, weight_decay: float, muon: Collection[str]) ->
         if isinstance(layer, nn.Linear)
         and (isinstance(layer, Linear) or layer.out_features not in outer)
     }
-    adam_groups: list[dict[str, Any]] = []
-    muon_groups: list[dict[str, Any]] = []
+    adam_groups: Groups = []
+    muon_groups: Groups = []
     for part, parameters in model.parts().items():
         decay = weight_decay if part == "backbone" else 0.0
         matrices = [p for p in parameters if p.ndim > 1 and p not in hidden]
@@ -42,7 +55,4 @@ def make_optimizers(model: Model, weight_decay: float, muon: Collection[str]) ->
                 groups.append({"params": members, "part": part, "weight_decay": rate})
     for group in muon_groups:
         group["gain"] = MUON_GAIN
-    optimizers: list[Optimizer] = [AdamW(adam_groups, betas=(0.9, 0.95), fused=True)]
-    if muon_groups:
-        optimizers.append(Muon(muon_groups, adjust_lr_fn="match_rms_adamw"))
-    return optimizers
+    return adam_groups, muon_groups

@@ -1,34 +1,37 @@
 """The LightningModule that takes an LLM through a curriculum."""
 
-import json
+import math
 import zlib
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
-from lightning import Callback, LightningModule
+from lightning import Callback
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import move_data_to_device
-from torch import Tensor
+from torch import Tensor, distributed, nn
 
 from stepaudio.codecs import Codec
 from stepaudio.curriculum import Moment
 from stepaudio.data.packing import Step
-from stepaudio.errors import CodecMismatchError, ConfigError, TrainingError
-from stepaudio.files import require_version
-from stepaudio.layers import Sampling
-from stepaudio.model import Model, compute_losses, load_model
+from stepaudio.errors import CodecMismatchError, ConfigError
+from stepaudio.layers import Codebooks, Sampling
+from stepaudio.layouts import Batch
+from stepaudio.model import Model, compute_losses, load_model, outline_model, save_model
 from stepaudio.registry import Spec
 from stepaudio.training.data import CurriculumData
+from stepaudio.training.fsdp import FSDP2Strategy
+from stepaudio.training.gradients import clip_by_part
+from stepaudio.training.module import Training
+from stepaudio.training.monitors import AudioSamples, Throughput
 from stepaudio.training.optimizers import make_optimizers
+from stepaudio.training.runner import Runner
 from stepaudio.training.stages import Detach, Freeze, LearningRate, ResidualWeight
 from stepaudio.training.tally import Tally
 
-CHECKPOINT_VERSION = 1
 
-
-class Pretraining(LightningModule):
+class Pretraining(Training):
     """Minimises `L_tok + λ·L_sp` over the stages of a `CurriculumData`, whose codec it takes.
 
     A component is a short name or class path, alone or under `name` beside its options.
@@ -45,7 +48,16 @@ class Pretraining(LightningModule):
         weight_decay: For the backbone's matrices. New modules have none.
         max_gradient_norm: Where each part's gradient is clipped.
         trust_code: Import the classes that `init_from` names, even if they are not installed.
+        recompute: Keep only each block's input, and run it again in the backward pass.
+        compile: Run the blocks through `torch.compile`. On a CPU this needs a C++ compiler.
     """
+
+    data_class = CurriculumData
+    headlines: ClassVar = {
+        "L_tok": "loss/token",
+        "L_sp": "loss/residual",
+        "text": "held_out_task/text",
+    }
 
     def __init__(
         self,
@@ -60,6 +72,8 @@ class Pretraining(LightningModule):
         weight_decay: float = 0.01,
         max_gradient_norm: float = 1.0,
         trust_code: bool = False,
+        recompute: bool = False,
+        compile: bool = False,
     ) -> None:
         super().__init__()
         if backbone is None and init_from is None:
@@ -77,11 +91,11 @@ class Pretraining(LightningModule):
         self.weight_decay = weight_decay
         self.max_gradient_norm = max_gradient_norm
         self.trust_code = trust_code
+        self.recomputes = recompute
+        self.compiles = compile
         self.held_out_at_start: dict[str, float] = {}
         self.detach = False
         self.residual_weight = 1.0
-        # One loader item is a whole optimizer step, of any number of micro-batches.
-        self.automatic_optimization = False
 
     @property
     def data(self) -> CurriculumData:
@@ -91,6 +105,11 @@ class Pretraining(LightningModule):
     def moment(self) -> Moment:
         """The step that is about to be taken, or the last one."""
         return self.data.schedule[min(self.global_step, len(self.data.schedule) - 1)]
+
+    @property
+    def phase(self) -> str:
+        moment = self.data.schedule[self.global_step - 1]
+        return f"Stage {moment.index + 1} {moment.stage.name}"
 
     def setup(self, stage: str) -> None:
         torch.manual_seed(self.data.seed)
@@ -104,71 +123,124 @@ class Pretraining(LightningModule):
             profile.skills = []
         profile.sampling = self.sampling or profile.sampling
         self.data.describe(profile)
-        if not 0 <= self.trainer.max_steps < len(self.data.schedule):
-            self.trainer.fit_loop.epoch_loop.max_steps = len(self.data.schedule)
+        self.limit_steps(len(self.data.schedule))
+        self._groups = self._context_groups()
         if isinstance(self.trainer.strategy, DDPStrategy):
             # DDP wraps every parameter as trainable, and a stage or a batch uses only some.
             self.trainer.strategy._ddp_kwargs["find_unused_parameters"] = True
 
+    def outline(self, codes: Codebooks) -> Model:
+        """Build the model with shapes and no weights, in place of `setup`."""
+        if self.init_from is None:
+            self.model = Model.outline(codes, **self.components)
+        else:
+            self.model = outline_model(self.init_from, codes, trust_code=self.trust_code)
+        return self.model
+
+    def configure_model(self) -> None:
+        self.__dict__["runner"] = Runner(self.model)
+        self.runner: Runner
+        if self.recomputes:
+            self.runner.recompute_blocks()
+        if self.compiles:
+            self.runner.compile_blocks()
+        if isinstance(strategy := self.trainer.strategy, FSDP2Strategy):
+            is_mixed = self.trainer.precision == "bf16-mixed"
+            self.runner.shard(strategy.mesh, torch.bfloat16 if is_mixed else torch.float32)
+
     def configure_callbacks(self) -> list[Callback]:
-        return [Freeze(), Detach(), ResidualWeight(), LearningRate()]
+        return [Freeze(), Detach(), ResidualWeight(), LearningRate(), Throughput(), AudioSamples()]
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         return make_optimizers(self.model, self.weight_decay, self.muon)
 
-    def training_step(self, step: Step) -> None:
+    def training_step(self, step: Step) -> dict[str, int]:
         moment, tally = self.moment, self._tally()
+        counts = self.sum_over_ranks(step.counts()) // step.sharing
         # Dropout depends on the step alone, so a resumed run repeats an unbroken one.
         torch.manual_seed(hash((self.data.seed, self.global_step, self.global_rank)))
         for batch in step.batches:
-            losses = compute_losses(self.model, batch, self.detach)
-            tally.add(losses)
-            loss = losses.token.sum() / max(step.targets, 1)
-            loss = loss + self.residual_weight * losses.residual.sum() / max(step.frames, 1)
+            loss = self.runner(self._loss, batch, step.sharing, tally, counts)
             with self._gradient_sync(batch is step.batches[-1]):
-                # DDP averages the ranks' gradients, and each is already a part of the mean.
-                self.manual_backward(self._with_gradient(loss) * self.trainer.world_size)
-        figures = tally.means(self._sum_over_ranks)
+                # Both strategies average the ranks' gradients, but each is a part of the mean.
+                self.manual_backward(loss * self.trainer.world_size)
+        figures = tally.means(self.sum_over_ranks)
+        # The weights' bfloat16 copies can make room for the optimizer.
+        torch.clear_autocast_cache()
         with torch.autocast(self.device.type, enabled=False):
-            figures["optimizer/gradient_norm"] = self._update()
-        self.log_dict(figures | {"schedule/stage": moment.index + 1.0}, batch_size=1)
+            norm = clip_by_part(self.model.parts().values(), self.max_gradient_norm)
+            # Every rank has the same figures, so all stop together.
+            if not math.isfinite(norm + sum(figures.values())):
+                raise self.stop_as_not_finite()
+            self.step_optimizers()
+        figures |= {"optimizer/gradient_norm": norm, "schedule/stage": moment.index + 1.0}
+        self.log_dict(figures, batch_size=1)
+        return {"positions": int(counts[0])}
 
     def validation_step(self, step: Step) -> None:
         self.log_dict(self._held_out_losses(step), batch_size=1)
 
     def on_train_start(self) -> None:
+        # Before anything is frozen, even on a resume: FSDP2 notes what trains in its first pass.
+        self.eval()
+        with torch.no_grad(), self.trainer.precision_plugin.val_step_context():
+            step = move_data_to_device(self.data.held_out_step(), self.device)
+            figures = self._held_out_losses(step)
         if self.global_step == 0:
             # The original LLM's text loss is the line that later values are read against.
-            self.eval()
-            with torch.no_grad(), self.trainer.precision_plugin.val_step_context():
-                step = self.data.deal(self.data.held_out)
-                self.held_out_at_start = self._held_out_losses(
-                    move_data_to_device(step, self.device)
-                )
+            self.held_out_at_start = figures
             for logger in self.loggers:
                 logger.log_metrics(self.held_out_at_start, 0)
         self.train()
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["stepaudio"] = {"format_version": CHECKPOINT_VERSION, "model": self._identity()}
+    def learning_parts(self) -> dict[str, list[nn.Parameter]]:
+        """The parameters that a stage's `train` can reach, by part."""
+        return self.model.parts()
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        saved = checkpoint.get("stepaudio", {"format_version": 0, "model": {}})
-        require_version(
-            saved["format_version"], CHECKPOINT_VERSION, Path(self.trainer.ckpt_path or "")
-        )
-        changed = [key for key, now in self._identity().items() if saved["model"].get(key) != now]
-        if changed:
-            raise TrainingError(
-                f"The checkpoint was made with another model.{', model.'.join(changed)}. "
-                "Resume with the recipe that made it, or start a new run."
-            )
+    def plain_model(self) -> Model:
+        """The model as users load it, whole on rank 0. Every rank must call this."""
+        return self.runner.plain(keep=self.trainer.is_global_zero)
+
+    def export(self, folder: Path) -> None:
+        model = self.plain_model()
+        if self.trainer.is_global_zero:
+            model.profile.steps = self.global_step
+            save_model(model, self.codec, folder, replace=True)
+
+    def identity(self) -> dict[str, Any]:
+        return self.model.components() | {
+            # As the recipe gives it: a library's full config of a model differs between releases.
+            "backbone": self.init_from or self.components["backbone"],
+            "tokenizer": zlib.crc32(self.model.layout.tokenizer.backend.to_str().encode()),
+            "codec": self.data.corpus.stores[0].fingerprint,
+            "muon": self.muon,
+        }
+
+    def _loss(
+        self, model: Model, batch: Batch, sharing: int, tally: Tally, counts: Tensor
+    ) -> Tensor:
+        """This batch's part of the step's `L_tok + λ·L_sp`."""
+        losses = compute_losses(model, batch, self.detach, self._groups.get(sharing))
+        tally.add(losses)
+        _, targets, frames = counts.clamp(min=1)
+        return losses.token.sum() / targets + self.residual_weight * losses.residual.sum() / frames
 
     def _held_out_losses(self, step: Step) -> dict[str, float]:
-        tally = self._tally()
+        tally, counts = self._tally(), step.counts()
         for batch in step.batches:
-            tally.add(compute_losses(self.model, batch))
-        return {f"held_out_{k}": mean for k, mean in tally.means(self._sum_over_ranks).items()}
+            self.runner(self._loss, batch, step.sharing, tally, counts)
+        self.runner.rest()
+        return {f"held_out_{k}": mean for k, mean in tally.means(self.sum_over_ranks).items()}
+
+    def _context_groups(self) -> dict[int, distributed.ProcessGroup]:
+        """For each number of ranks that share sequences in some stage, this rank's group."""
+        sizes = {stage.sharing(self.trainer.world_size) for stage in self.data.stages} - {1}
+        if sizes and not self.model.backbone.takes_attention:
+            raise ConfigError(
+                "This backbone mixes positions in its own way, so devices cannot share a "
+                "sequence. Set every stage's `context_ranks` to 1."
+            )
+        return {size: distributed.new_subgroups(size)[0] for size in sorted(sizes)}
 
     def _build(self) -> tuple[Model, Codec]:
         if self.init_from is None:
@@ -184,44 +256,6 @@ class Pretraining(LightningModule):
             )
         return model, codec
 
-    def _with_gradient(self, loss: Tensor) -> Tensor:
-        """A batch may miss every part that trains, but each rank must join the backward pass."""
-        trained = next((p for p in self.model.parameters() if p.requires_grad), None)
-        if trained is None:
-            raise ConfigError(f"The stage {self.moment.stage.name!r} trains no part of this model.")
-        return loss if loss.requires_grad else loss + 0 * trained.sum()
-
-    def _identity(self) -> dict[str, Any]:
-        """What the checkpoint's tensors and optimizer states mean, as JSON text."""
-        identity = self.model.components() | {
-            "tokenizer": zlib.crc32(self.model.layout.tokenizer.backend.to_str().encode()),
-            "codec": self.data.corpus.stores[0].fingerprint,
-            "muon": self.muon,
-        }
-        # As the recipe gives it: a library's full config of one model differs between releases.
-        identity["backbone"] = self.init_from or self.components["backbone"]
-        return {key: json.dumps(value, sort_keys=True) for key, value in identity.items()}
-
-    def _update(self) -> float:
-        # Clipping by part keeps the predictor's large gradient from shrinking the backbone's.
-        norms = [
-            torch.nn.utils.clip_grad_norm_(parameters, self.max_gradient_norm).to(self.device)
-            for parameters in self.model.parts().values()
-        ]
-        norm = torch.stack(norms).norm()
-        if not norm.isfinite():
-            raise TrainingError(
-                f"The loss or its gradient is not finite at step {self.global_step}. Lower the "
-                "learning rate, and resume from the last checkpoint."
-            )
-        counted = self.optimizers()
-        # Lightning counts a step for each optimizer that it wraps, so only one goes through it.
-        (counted[0] if isinstance(counted, list) else counted).step()
-        for optimizer in self.trainer.optimizers[1:]:
-            optimizer.step()
-        self.model.zero_grad()
-        return float(norm)
-
     def _gradient_sync(self, wanted: bool) -> Any:
         strategy = self.trainer.strategy
         blocks = isinstance(strategy, DDPStrategy) and not wanted
@@ -229,6 +263,3 @@ class Pretraining(LightningModule):
 
     def _tally(self) -> Tally:
         return Tally(self.data.mixture.names, self.codec.num_codebooks, self.device)
-
-    def _sum_over_ranks(self, totals: Tensor) -> Tensor:
-        return self.trainer.strategy.reduce(totals, reduce_op="sum")

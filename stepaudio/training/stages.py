@@ -9,6 +9,7 @@ from typing import Any
 from lightning import Callback, Trainer
 
 from stepaudio.curriculum import Moment
+from stepaudio.errors import ConfigError
 
 
 class StageCallback(Callback, ABC):
@@ -23,9 +24,12 @@ class Freeze(StageCallback):
     """A part without a gradient is skipped by the optimizer, weight decay included."""
 
     def apply(self, module: Any, moment: Moment) -> None:
-        for part, parameters in module.model.parts().items():
-            for parameter in parameters:
-                parameter.requires_grad_(bool(moment.stage.train.get(part)))
+        parts = module.learning_parts()
+        learning = {p for part in parts if moment.stage.train.get(part) for p in parts[part]}
+        if not learning:
+            raise ConfigError(f"The stage {moment.stage.name!r} trains no part of this model.")
+        for parameter in module.model.parameters():
+            parameter.requires_grad_(parameter in learning)
 
 
 class Detach(StageCallback):

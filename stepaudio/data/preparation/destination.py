@@ -6,29 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from stepaudio.codecs import Codec
 from stepaudio.codecs.base import FORMAT_VERSION, INFO_FILE
 from stepaudio.data.store import JOURNAL_FILE, TokenStore
 from stepaudio.errors import CodecMismatchError, StorageError
-from stepaudio.files import read_json, require_vacant
+from stepaudio.files import read_json, require_vacant, sole_writer
 
 
 @contextmanager
 def claim(out: Path) -> Iterator[None]:
     """Keep other writers from `out`, which must be vacant or a store, finished or not."""
     target = out.resolve()
+    busy = f"Another `prepare` is writing {out}. Wait for it, or choose another --out."
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with _lock(target.with_name(f".{target.name}.lock")):
+        with _lock(target.with_name(f".{target.name}.lock"), busy):
             if not any((out / name).is_file() for name in ("info.json", JOURNAL_FILE)):
                 require_vacant(out, "Choose another --out, or delete it first.")
             yield
-    except Timeout as error:
-        raise StorageError(
-            f"Another `prepare` is writing {out}. Wait for it, or choose another --out."
-        ) from error
     except (OSError, sqlite3.Error) as error:
         raise StorageError(
             f"{out} cannot be written ({error}). Check free space and permissions, then run the "
@@ -37,8 +32,8 @@ def claim(out: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _lock(path: Path) -> Iterator[None]:
-    with FileLock(path, timeout=0):
+def _lock(path: Path, busy: str) -> Iterator[None]:
+    with sole_writer(path, busy):
         try:
             yield
         finally:

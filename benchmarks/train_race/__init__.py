@@ -1,0 +1,1 @@
+"""The two sides of `benchmarks/training.py`."""

@@ -1,0 +1,80 @@
+"""What `stepaudio fit` asks of a LightningModule."""
+
+import json
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
+
+from lightning import LightningDataModule, LightningModule
+from torch import Tensor
+
+from stepaudio.errors import TrainingError
+from stepaudio.files import require_version
+
+CHECKPOINT_VERSION = 2
+
+
+class Training(LightningModule, ABC):
+    """One loader item is a whole optimizer step, and a pure function of its number."""
+
+    data_class: ClassVar[type[LightningDataModule]]
+    """What a recipe's `data` configures."""
+    product: ClassVar[str] = "model"
+    """The folder of the run that `export` writes."""
+    headlines: ClassVar[dict[str, str]] = {}
+    """The logged figures that the progress bar shows, under their labels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+
+    @abstractmethod
+    def export(self, folder: Path) -> None:
+        """Write what users load. Every rank calls this."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint's tensors and optimizer states mean, by option name, as JSON."""
+
+    @property
+    def phase(self) -> str:
+        """What the progress bar calls the step that was just taken."""
+        return "Training"
+
+    def limit_steps(self, steps: int) -> None:
+        if not 0 <= self.trainer.max_steps < steps:
+            self.trainer.fit_loop.epoch_loop.max_steps = steps
+
+    def sum_over_ranks(self, totals: Tensor) -> Tensor:
+        return self.trainer.strategy.reduce(totals, reduce_op="sum")
+
+    def step_optimizers(self) -> None:
+        counted = self.optimizers()
+        # Lightning counts a step for each optimizer that it wraps, so only one goes through it.
+        (counted[0] if isinstance(counted, list) else counted).step()
+        for optimizer in self.trainer.optimizers[1:]:
+            optimizer.step()
+        self.zero_grad()
+
+    def stop_as_not_finite(self) -> TrainingError:
+        return TrainingError(
+            f"The loss or its gradient is not finite at step {self.global_step}. Lower the "
+            "learning rate, and resume from the last checkpoint."
+        )
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["stepaudio"] = {"format_version": CHECKPOINT_VERSION, "model": self._identity()}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        saved = checkpoint.get("stepaudio", {"format_version": 0, "model": {}})
+        path = Path(self.trainer.ckpt_path or "")
+        require_version(saved["format_version"], CHECKPOINT_VERSION, path)
+        changed = [key for key, now in self._identity().items() if saved["model"].get(key) != now]
+        if changed:
+            raise TrainingError(
+                f"The checkpoint was made with another model.{', model.'.join(changed)}. "
+                "Resume with the recipe that made it, or start a new run."
+            )
+
+    def _identity(self) -> dict[str, str]:
+        return {key: json.dumps(value, sort_keys=True) for key, value in self.identity().items()}

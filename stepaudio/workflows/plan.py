@@ -1,0 +1,196 @@
+"""`stepaudio plan`: what a recipe would do, worked out from shapes and counts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stepaudio.curriculum import TEXT, Stage
+from stepaudio.data.text import TextCorpus
+from stepaudio.errors import ConfigError
+from stepaudio.layers import Codebooks
+from stepaudio.layouts import Batch
+from stepaudio.model import Model
+from stepaudio.training import CurriculumData, FSDP2Strategy, Pretraining
+from stepaudio.training.memory import Load, Setting, count, peak_bytes
+from stepaudio.training.optimizers import parameter_groups
+from stepaudio.workflows.recipe_cli import RecipeCLI
+
+MIMI = {"num_codebooks": 16, "codebook_size": 2048, "vector_width": 256}
+SAMPLED_EXAMPLES = 64
+
+
+@dataclass
+class StagePlan:
+    stage: Stage
+    steps: int | None
+    """None if the budget is in passes, and there is no store to pass over."""
+    trainable: int
+    gigabytes: float
+    passes: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Plan:
+    parameters: int
+    setting: Setting
+    stages: list[StagePlan]
+    has_data: bool
+
+    def __str__(self) -> str:
+        sources = list(dict.fromkeys(name for stage in self.stages for name in stage.passes))
+        rows = [
+            ["", *(plan.stage.name for plan in self.stages)],
+            ["Steps", *("?" if p.steps is None else f"{p.steps:,}" for p in self.stages)],
+            ["Tokens per step", *(f"{p.stage.tokens_per_step:,}" for p in self.stages)],
+            ["Length", *(f"{p.stage.length:,}" for p in self.stages)],
+            ["Trainable parameters", *(f"{p.trainable:,}" for p in self.stages)],
+            *(
+                [f"Passes over {name}", *(f"{p.passes.get(name, 0):,.2f}" for p in self.stages)]
+                for name in sources
+            ),
+            ["Memory per device, GB", *(f"{p.gigabytes:.1f}" for p in self.stages)],
+        ]
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        table = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+        ranks = self.setting.ranks
+        way = "FSDP2" if self.setting.sharded else "DDP"
+        devices = "one device" if ranks == 1 else f"{ranks} devices with {way}"
+        precision = "bf16-mixed" if self.setting.mixed else "float32"
+        lines = [f"{self.parameters:,} parameters, on {devices}, in {precision}.", "", *table]
+        if not self.has_data:
+            lines += ["", "This assumes Mimi's codes. Give --data.train STORE to count passes."]
+        return "\n".join(lines)
+
+
+def plan(arguments: Sequence[str]) -> Plan:
+    """Plan the run of `stepaudio fit ARGUMENTS`. No weights are read, and no device is needed."""
+    cli = _PlanCLI("plan", arguments)
+    module, data, options = cli.model, cli.datamodule, cli.config.data
+    # Stores of 0.1.0 do not record the width of their codec's vectors.
+    geometry = MIMI | (data.corpus.stores[0].geometry if data else {})
+    shape = [geometry[name] for name in MIMI]
+    vectors = torch.empty(shape, device="meta") if shape[-1] else None
+    model = module.outline(Codebooks(shape[0], shape[1], vectors))
+    setting = _setting(cli.config.trainer, module)
+    passes = _Passes(data, model, Path(cli.config.trainer.default_root_dir)) if data else None
+
+    plans, stateful, parts = [], set(), module.learning_parts()
+    moments = _moments_kept(module, model)
+    for index, stage in enumerate(cli.stages):
+        learning = {p for part in parts if stage.train.get(part) for p in parts[part]}
+        steps = None if stage.tokens is None else math.ceil(stage.tokens / stage.tokens_per_step)
+        targets, frames = _shares(data, index) if data else (1.0, 1 - _text_share(stage))
+        # The predictor gets no gradient from a stage that only listens.
+        moving = learning - set(() if frames else parts.get("predictor", ()))
+        stateful |= moving
+        sharing = stage.sharing(setting.ranks)
+        own = stage.tokens_per_step / setting.ranks
+        batches = math.ceil(own / options.micro_batch_tokens)
+        positions = max(own / batches, _longest(data, index, stage) / sharing)
+        load = Load(
+            count(moving),
+            sum(moments[p] * p.numel() for p in stateful),
+            round(positions),
+            round(positions * targets),
+            round(positions * frames * options.predictor_share),
+            batches > 1,
+        )
+        plans.append(
+            StagePlan(stage, steps, count(learning), peak_bytes(model, setting, load) / 1e9)
+        )
+        if data and passes:
+            plans[-1].steps, plans[-1].passes = data.schedule.steps[index], passes.of(index)
+    return Plan(count(model.parameters()), setting, plans, data is not None)
+
+
+class _PlanCLI(RecipeCLI):
+    def instantiate_classes(self) -> None:
+        """Leave out the trainer, which would look for its devices."""
+        if not issubclass(self.module_class, Pretraining):
+            raise ConfigError("`plan` reads recipes with a curriculum. This one has none.")
+        built = self.parser.instantiate(self.config.clone(), instantiate_groups=False)
+        self.model: Any = built.model
+        self.stages = [
+            s if isinstance(s, Stage) else Stage(**dict(s)) for s in built.data.curriculum
+        ]
+        options = vars(built.data) | {"curriculum": self.stages}
+        self.datamodule: Any = self.module_class.data_class(**options) if options["train"] else None
+
+
+class _Passes:
+    def __init__(self, data: CurriculumData, model: Model, run: Path) -> None:
+        data.lay_out(model)
+        self._data = data
+        self._text_tokens = 0
+        if data.text_files and TEXT in data.mixture.names:
+            # In the run's own cache, so that `fit` need not tokenise it again.
+            text = TextCorpus(data.text_files, model.layout.tokenizer, run / "text")
+            self._text_tokens = int(text.sizes.sum())
+
+    def of(self, index: int) -> dict[str, float]:
+        data, corpus = self._data, self._data.corpus
+        borders = np.cumsum([len(store) for store in corpus.stores])[:-1]
+        draws, members = (np.split(x, borders) for x in (data.mixture.draws(index), corpus.members))
+        passes = {
+            str(store.path): float(drawn.sum() / max(used.sum(), 1))
+            for store, drawn, used in zip(corpus.stores, draws, members, strict=True)
+        }
+        if TEXT in data.mixture.names:
+            tokens = data.schedule.steps[index] * data.stages[index].tokens_per_step
+            size = self._text_tokens or min(data.mixture.text_tokens, data.replay_tokens)
+            name = "the text" if self._text_tokens else "the LLM's own text"
+            passes[name] = data.shares[index].get(TEXT, 0) * tokens / size
+        return passes
+
+
+def _setting(trainer: Any, module: Pretraining) -> Setting:
+    devices = trainer.devices
+    if isinstance(devices, list):
+        devices = len(devices)
+    elif str(devices) in ("auto", "-1"):
+        devices = max(torch.accelerator.device_count(), 1)
+    elif not str(devices).isdigit():
+        devices = len(devices.strip(",").split(","))
+    name = getattr(trainer.strategy, "class_path", trainer.strategy)
+    sharded = name == FSDP2Strategy.strategy_name or name.endswith(FSDP2Strategy.__name__)
+    mixed = str(trainer.precision).startswith("bf16")
+    return Setting(mixed, module.recomputes, int(devices) * trainer.num_nodes, sharded)
+
+
+def _moments_kept(module: Pretraining, model: Model) -> dict[torch.Tensor, int]:
+    """AdamW keeps two numbers for each of a parameter's, and Muon one."""
+    groups = parameter_groups(model, module.weight_decay, module.muon)
+    return {
+        p: kept for kept, own in zip((2, 1), groups, strict=True) for g in own for p in g["params"]
+    }
+
+
+def _longest(data: CurriculumData | None, index: int, stage: Stage) -> int:
+    """A micro-batch holds at least one example."""
+    if data is None:
+        return stage.length
+    feeds = [data.mixture.feed(name, index) for name in data.shares[index] if name != TEXT]
+    return max((int(feed.cycle.sizes.max()) for feed in feeds), default=0)
+
+
+def _text_share(stage: Stage) -> float:
+    return stage.mixture.get(TEXT, 0) / sum(stage.mixture.values())
+
+
+def _shares(data: CurriculumData, index: int) -> tuple[float, float]:
+    """The shares of a stage's positions that are targets, and frames to predict."""
+    shares = data.shares[index]
+    targets, frames = shares.get(TEXT, 0), 0.0
+    for name in shares.keys() - {TEXT}:
+        feed = data.mixture.feed(name, index)
+        batch = Batch.pack(list(islice(feed.examples(0, feed.cycle.total), SAMPLED_EXAMPLES)))
+        spoken = batch.supervised & (batch.tokens >= data.layout.first_code)
+        targets += shares[name] * float(batch.supervised.float().mean())
+        frames += shares[name] * float(spoken.float().mean())
+    return targets, frames
