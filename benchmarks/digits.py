@@ -14,8 +14,10 @@ from stepaudio import StepAudio
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
 
-def speak(model: StepAudio, out: Path, clips: int, seed: int, voices: bool) -> dict[str, float]:
-    cases = list(islice(cycle(product(model.profile.speakers, DIGITS)), clips))
+def speak(
+    model: StepAudio, out: Path, clips: int, seed: int, voices: bool, speakers: list[str]
+) -> dict[str, float]:
+    cases = list(islice(cycle(product(speakers or model.profile.speakers, DIGITS)), clips))
     prompts = [f"SCRIPT: <{speaker}> {digit}" for speaker, digit in cases]
     takes = model.generate(prompts, seed=seed, max_seconds=4)
     out.mkdir(parents=True, exist_ok=True)
@@ -46,10 +48,11 @@ def main() -> None:
     parser.add_argument(
         "--no-voices", action="store_true", help="leave speakers out of the manifest"
     )
+    parser.add_argument("--speakers", nargs="+", help="by default all")
     parser.add_argument("--transcribe", type=Path, metavar="MANIFEST")
     args = parser.parse_args()
     model = StepAudio.from_pretrained(args.model, precision=args.precision)
-    figures = speak(model, args.out, args.clips, args.seed, not args.no_voices)
+    figures = speak(model, args.out, args.clips, args.seed, not args.no_voices, args.speakers)
     if args.transcribe:
         figures["transcribed"] = recognise(model, args.transcribe)
     print(json.dumps(figures))

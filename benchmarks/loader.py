@@ -71,7 +71,7 @@ def measure(folder: Path, steps: int) -> dict:
     before, start = peak_megabytes(), time.perf_counter()
     data = CurriculumData([stage], [str(folder / "store")], text=[str(folder / "text.txt")])
     data.trainer = trainer
-    data.attach(model)
+    data.attach(model, data.load_codec())
     data.describe(model.profile)
     data.step(0)
     first = time.perf_counter() - start

@@ -15,12 +15,12 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
+from transformers import logging
+
 from scene_check.cases import Cases, held_out
 from scene_check.listeners import SoundJudge, SpeechJudge
 from scene_check.performers import ModelPerformer, RealPerformer
 from scene_check.scores import Figure, share, word_error_rate
-from transformers import logging
-
 from stepaudio import StepAudio
 from stepaudio.codecs import load_codec
 from stepaudio.data.compose import Library, Options, Scene, Sound

@@ -15,10 +15,9 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
+from stepaudio.allocator import keep_freed_memory, limit_kernel_cache
 from train_race import checks, ours, peer
 from train_race.terms import UNTIMED_STEPS, Terms
-
-from stepaudio.allocator import keep_freed_memory, limit_kernel_cache
 
 # The best of each side's settings; docs/results.md lists the others.
 PEER = {

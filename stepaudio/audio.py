@@ -1,7 +1,6 @@
 """Read, level and write sound. Waveforms are mono float32 tensors, full scale at ±1."""
 
 import math
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,20 +15,13 @@ import torch
 from av.container import InputContainer
 from torch import Tensor
 
+from stepaudio.encoding import Encoder
 from stepaudio.errors import AudioError
 from stepaudio.files import atomic
 
-_ENCODERS = {
-    ".wav": "pcm_s16le",
-    ".flac": "flac",
-    ".mp3": "libmp3lame",
-    ".ogg": "libopus",
-    ".opus": "libopus",
-    ".m4a": "aac",
-    ".webm": "libopus",
-}
-_FORMATS = ", ".join(_ENCODERS)
-SUFFIXES = (*_ENCODERS, ".aac", ".aif", ".aiff", ".oga", ".wma")
+_WRITTEN = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".webm")
+_FORMATS = ", ".join(_WRITTEN)
+SUFFIXES = (*_WRITTEN, ".aac", ".aif", ".aiff", ".oga", ".wma")
 """Those of the files that count as audio in a folder or an archive."""
 # Lossy decoders need a run-up after a seek before their output is right.
 _RUN_UP_SECONDS = 1
@@ -48,6 +40,8 @@ class Audio:
     waveform: Tensor
     sample_rate: int
     finish_reason: Literal["end", "length"] | None = None
+    generated: bool = False
+    """Whether a model made it. `save` then says so in the file's tags."""
 
     @property
     def seconds(self) -> float:
@@ -68,7 +62,7 @@ class Audio:
         frame.sample_rate = self.sample_rate
         # A clip shorter than the resampler's filter gives no blocks.
         waveform = np.concatenate([samples[:0], *_mono_blocks([frame], sample_rate)])
-        return Audio(torch.from_numpy(waveform), sample_rate, self.finish_reason)
+        return replace(self, waveform=torch.from_numpy(waveform), sample_rate=sample_rate)
 
     def pcm(self) -> bytes:
         """16-bit little-endian samples. Those past full scale are clipped, and never wrap."""
@@ -80,28 +74,23 @@ class Audio:
         """Write the format that the suffix names. The file appears whole or not at all."""
         if not len(self.waveform):
             raise AudioError(f"There is no audio to write to {path}. Generate a longer clip.")
-        write_audio(path, [self], self.sample_rate)
+        write_audio(path, [self], self.sample_rate, self.generated)
 
 
-def write_audio(path: str | Path, chunks: Iterable[Audio], sample_rate: int) -> None:
+def write_audio(
+    path: str | Path, chunks: Iterable[Audio], sample_rate: int, generated: bool = False
+) -> None:
     """Write chunks as one file, as `Audio.save` does, holding one at a time."""
     path = Path(path)
     check_writable(path)
-    encoder = _ENCODERS[path.suffix.lower()]
-    rates = av.Codec(encoder, "w").audio_rates
-    rate = sample_rate if not rates or sample_rate in rates else 48_000
     try:
-        with atomic(path.absolute()) as draft, av.open(draft, "w") as container:
-            stream = container.add_stream(encoder, rate, layout="mono")
-            assert isinstance(stream, av.AudioStream)
-            written = 0
+        with (
+            atomic(path.absolute()) as draft,
+            Encoder(draft, path.suffix.lower()[1:], sample_rate, generated) as encoder,
+        ):
             for chunk in chunks:
-                samples = np.frombuffer(chunk.pcm(), "<i2")
-                frame = av.AudioFrame.from_ndarray(samples[None], format="s16", layout="mono")
-                frame.sample_rate, frame.pts = sample_rate, written
-                written += len(samples)
-                container.mux(stream.encode(frame))
-            container.mux(stream.encode(None))
+                encoder.write(chunk.pcm(), sample_rate)
+            encoder.finish()
     except OSError as error:
         raise AudioError(
             f"{path} cannot be written ({error.strerror}). Check free space and permissions."
@@ -113,18 +102,11 @@ def check_writable(path: str | Path) -> None:
     path = Path(path)
     if path.is_dir():
         raise AudioError(f"{path} is a folder. Name a file, such as {path / 'out.wav'}.")
-    if path.suffix.lower() not in _ENCODERS:
+    if path.suffix.lower() not in _WRITTEN:
         raise AudioError(f"{path} names no known audio format. End it with one of: {_FORMATS}.")
     parent = next(parent for parent in path.absolute().parents if parent.exists())
     if not parent.is_dir():
         raise AudioError(f"{path} cannot be written: {parent} is not a folder. Check the path.")
-
-
-def wav_stream_header(sample_rate: int) -> bytes:
-    """The start of a WAV file of unknown length, to be followed by `Audio.pcm()` chunks."""
-    unknown_size = b"\xff" * 4
-    mono_16_bit = struct.pack("<IHHIIHH", 16, 1, 1, sample_rate, 2 * sample_rate, 2, 16)
-    return b"RIFF" + unknown_size + b"WAVEfmt " + mono_16_bit + b"data" + unknown_size
 
 
 def read_audio(
@@ -195,7 +177,9 @@ def _open(path: Path, content: bytes | None) -> Iterator[InputContainer]:
             raise AudioError(f"There is no audio file at {path}. Check the path.")
         # FFmpeg would take a relative name with a colon in it for a URL.
         file = str(path.absolute()) if content is None else BytesIO(content)
-        with av.open(file, "r", metadata_errors="ignore") as container:
+        # Bytes may be a playlist, which must not reach other files or hosts.
+        options = {} if content is None else {"protocol_whitelist": "none"}
+        with av.open(file, "r", metadata_errors="ignore", container_options=options) as container:
             if not container.streams.audio:
                 raise AudioError(f"{path} has no audio track. Use a file with sound.")
             yield container

@@ -12,6 +12,12 @@ from stepaudio.errors import ConfigError
 TEXT = "text"
 """The name of plain text in a mixture."""
 
+REHEARSAL = "rehearsal"
+"""The name of the model's own takes of what it knew."""
+
+REPLAYED = (TEXT, REHEARSAL)
+"""What a mixture may name beside tasks. These come from no store of the user's."""
+
 PARTS = ("backbone", "embeddings", "adaptor", "input_rows", "output_rows", "predictor")
 """The groups of parameters that a stage can train."""
 
@@ -28,7 +34,8 @@ class Stage:
         tokens_per_step: Positions in one optimizer step, over all devices.
         length: The most positions in one example.
         tokens: The budget, in positions.
-        passes: The budget, in passes over the recordings that the stage's tasks can use.
+        passes: The budget, in passes over the recordings that the stage's tasks can use. With
+            both, the stage ends at the first.
         final_learning_rate: Where a cosine takes the rate; by default it is constant.
         warmup: The share of the stage in which the rate rises from zero.
         detach: Whether the residual loss is kept from the backbone.
@@ -54,8 +61,8 @@ class Stage:
 
     def __post_init__(self) -> None:
         budgets = [budget for budget in (self.tokens, self.passes) if budget is not None]
-        if len(budgets) != 1 or budgets[0] <= 0:
-            self._refuse("needs one positive budget: set either `tokens` or `passes`")
+        if not budgets or min(budgets) <= 0:
+            self._refuse("needs a positive budget: set `tokens` or `passes`")
         for field, shares in (("mixture", self.mixture), ("train", self.train)):
             if not any(shares.values()) or min(shares.values()) < 0:
                 self._refuse(f"needs a positive entry in `{field}`, and no negative one")
@@ -76,6 +83,13 @@ class Stage:
         raise ConfigError(f"The stage {self.name!r} {problem}.")
 
 
+def cosine_rate(start: float, end: float | None, warmup: float, step: int, steps: int) -> float:
+    """The rate at `step`: a cosine to `end`, if given, under a ramp over the share `warmup`."""
+    cosine = (1 + math.cos(math.pi * step / max(steps - 1, 1))) / 2
+    rate = start if end is None else end + (start - end) * cosine
+    return rate * min(1.0, (step + 1) / max(warmup * steps, 1.0))
+
+
 @dataclass(frozen=True)
 class Moment:
     """One optimizer step: number `step` of the `steps` of the stage at `index`."""
@@ -91,10 +105,10 @@ class Moment:
 
     @property
     def learning_rate(self) -> float:
-        start, end = self.stage.learning_rate, self.stage.final_learning_rate
-        cosine = (1 + math.cos(math.pi * self.progress)) / 2
-        rate = start if end is None else end + (start - end) * cosine
-        return rate * min(1.0, (self.step + 1) / max(self.stage.warmup * self.steps, 1.0))
+        stage = self.stage
+        return cosine_rate(
+            stage.learning_rate, stage.final_learning_rate, stage.warmup, self.step, self.steps
+        )
 
     @property
     def residual_weight(self) -> float:

@@ -22,5 +22,5 @@ def has_fast_bfloat16(device: torch.device) -> bool:
         device.type == "cpu"
         and torch.backends.mkldnn.is_available()
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        and torch.cpu._is_avx512_bf16_supported()
     )

@@ -1,5 +1,8 @@
 """Errors that users can act on. Each message names the cause and the fix."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class StepAudioError(Exception):
     """Base of every error that the command line prints as one line, without a traceback."""
@@ -35,3 +38,13 @@ class TrainingError(StepAudioError):
 
 class Stopped(TrainingError):
     """A signal ended a run, between two steps."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"{error.name} is missing. Install the extra: `pip install '.[{extra}]'`."
+        ) from error

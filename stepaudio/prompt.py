@@ -73,6 +73,10 @@ class Prompt:
         """A prompt that says `text` as it stands: neither brackets nor headers are markup."""
         return _Parser(text).literal()
 
+    @property
+    def spoken_characters(self) -> int:
+        return sum(len(event.text) for event in self.script if isinstance(event, Words))
+
     def __str__(self) -> str:
         lines = [f"ROLE: {_format_role(role)}" for role in self.roles]
         if self.director:

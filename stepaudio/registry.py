@@ -9,7 +9,17 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from stepaudio.errors import ConfigError
 
-KINDS = ("codec", "backbone", "adaptor", "predictor", "layout", "normalizer", "task", "reward")
+KINDS = (
+    "codec",
+    "backbone",
+    "adaptor",
+    "predictor",
+    "layout",
+    "normalizer",
+    "task",
+    "discriminator",
+    "reward",
+)
 
 Spec = str | dict[str, Any]
 """A short name or class path, alone or under `name` beside the component's options."""

@@ -1,10 +1,12 @@
 import math
 import wave
 
+import av
 import pytest
 import torch
 
-from stepaudio.audio import Audio, check_writable, level, read_audio, wav_stream_header
+from stepaudio.audio import Audio, check_writable, level, read_audio
+from stepaudio.encoding import GENERATED_TAG
 from stepaudio.errors import AudioError
 
 RATE = 24_000
@@ -83,10 +85,13 @@ def test_loud_samples_clip_and_never_wrap():
     assert audio.seconds == 0.5
 
 
-def test_a_streamed_wav_is_a_wav(tmp_path):
-    path = tmp_path / "stream.wav"
-    path.write_bytes(wav_stream_header(RATE) + Audio(sweep(1), RATE).pcm())
-    torch.testing.assert_close(read_audio(path, RATE), sweep(1), atol=1e-4, rtol=0)
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "ogg", "opus", "m4a", "webm"])
+@pytest.mark.parametrize("generated", [True, False])
+def test_only_generated_audio_is_tagged(tmp_path, suffix, generated):
+    Audio(sweep(1), RATE, generated=generated).resampled(16_000).save(tmp_path / f"a.{suffix}")
+    with av.open(tmp_path / f"a.{suffix}") as file:
+        tags = file.metadata | file.streams.audio[0].metadata
+    assert (GENERATED_TAG in tags.values()) == generated
 
 
 def test_bad_destinations_are_refused(tmp_path):

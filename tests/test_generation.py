@@ -256,7 +256,7 @@ def test_a_long_request_does_not_widen_the_cache_for_a_whole_batch(toy):
     ]
     while len(loop):
         loop.step()
-        sizes.append(loop._cache.rows * loop._cache.capacity)
+        sizes.append(loop._space.cache.rows * loop._space.cache.capacity)
     assert max(sizes) <= 2**15 and all(len(job.outputs) == 2 for job in jobs)
 
 

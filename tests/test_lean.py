@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from stepaudio.layers import lean
+from stepaudio.layers.spectra import Mel, spectrogram
 
 CASES = {
     "gate": (lean.Gate.apply, lambda x: F.silu(x[..., :6]) * x[..., 6:], [(3, 5, 12)]),
@@ -37,3 +38,11 @@ def test_outputs_and_gradients_equal_torchs(name, mixed):
     tolerance = dict.fromkeys(("atol", "rtol"), 0.04 if mixed else 1e-5)
     torch.testing.assert_close(found, expected, **tolerance)
     torch.testing.assert_close(gradients, torch.autograd.grad(expected, inputs, pull), **tolerance)
+
+
+def test_mel_gradients_equal_torchs():
+    mel, waveform = Mel(8000, 64, 16, 5), torch.randn(2, 300, requires_grad=True)
+    ours, theirs = mel(waveform), spectrogram(waveform, mel.window, 16).abs() @ mel.filters
+    torch.testing.assert_close(ours, theirs)
+    pull = torch.randn_like(ours)
+    torch.testing.assert_close(*(torch.autograd.grad(x, waveform, pull) for x in (ours, theirs)))

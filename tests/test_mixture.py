@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stepaudio.codecs.toy import ToyCodec
 from stepaudio.curriculum import Schedule, Stage
 from stepaudio.data.corpus import Corpus, split
-from stepaudio.data.feeds import Cycle, Slot
+from stepaudio.data.feeds import Cycle, Slot, TextFeed
 from stepaudio.data.manifest import Record
 from stepaudio.data.mixture import Mixture, token_shares
 from stepaudio.data.packing import Step, deal
@@ -66,7 +66,8 @@ def mix(store, prose, tmp_path):
         corpus = Corpus([store])
         shares = [token_shares(one, TASKS, corpus, ["sound"]) for one in stages]
         mixture = Mixture(stages, shares, TASKS, corpus, LAYOUT, seed)
-        mixture.add_text(TextCorpus([prose], LAYOUT.tokenizer, tmp_path), range(200))
+        text = TextCorpus([prose], LAYOUT.tokenizer, tmp_path)
+        mixture.supply("text", partial(TextFeed, text, range(200), LAYOUT, seed=seed))
         return mixture
 
     return mix
@@ -170,7 +171,7 @@ def test_rates_follow_warmup_and_cosine():
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"passes": 1, "tokens": 1}, "one positive budget"), ({"length": 9000}, "`length`")],
+    [({"passes": 0, "tokens": 1}, "a positive budget"), ({"length": 9000}, "`length`")],
 )
 def test_a_wrong_stage_is_explained(options, cause):
     with pytest.raises(ConfigError, match=cause):

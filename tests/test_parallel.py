@@ -27,8 +27,10 @@ def stopped_at(step):
 class Runs:
     def __init__(self, folder, store, prose):
         self.folder, self.store, self.prose = folder, store, prose
+        self.lora = ["--model", "stepaudio.training.Finetuning", "--model.lora_rank", 4]
+        self.lora += ["--model.init_from", folder / "one/model", "--model.lora_gain", 1]
 
-    def options(self, context_ranks=1):
+    def options(self, context_ranks=1, lora=False):
         def change(recipe):
             # Tied tables, and heads that neither 2 nor 4 ranks divide.
             architecture = recipe["model"]["init_args"]["backbone"]["architecture"]
@@ -42,20 +44,27 @@ class Runs:
             # Most ranks get no audio here, and text cannot train the predictor.
             only = {"train": {"predictor": 1}, "mixture": {"text": 9, "speech": 1}}
             stages.append(stages[2] | only)
+            stages[0]["train"] |= {"backbone": int(lora)}
 
-        folder = self.folder / f"recipe-{context_ranks}"
+        folder = self.folder / f"recipe-{context_ranks}-{lora}"
         folder.mkdir(exist_ok=True)
         return ["--config", edited_recipe(folder, change), "--data.text", self.prose]
 
     def alone(self, name, *options):
-        tiny_fit(self.store, self.folder / name, *self.options(), *options)
+        tiny_fit(self.store, self.folder / name, *self.options(lora="--model" in options), *options)
 
     def launch(self, ranks, runs):
         """Make each (name, context ranks, options), and return every rank's errors by number."""
         listed = self.folder / f"{ranks}.json"
         common = ["--trainer.devices", ranks, "--data.micro_batch_tokens", 48]
         arguments = [
-            tiny_arguments(self.store, self.folder / name, *self.options(context), *common, *more)
+            tiny_arguments(
+                self.store,
+                self.folder / name,
+                *self.options(context, "--model" in more),
+                *common,
+                *more,
+            )
             for name, context, more in runs
         ]
         listed.write_text(json.dumps(dict(enumerate(arguments))))
@@ -100,6 +109,9 @@ def on_two(runs):
         ("mixed", 2, mixed),
         ("mixed-resumed", 2, [*mixed, *stopped_at(2)]),
         ("mixed-resumed", 2, [*mixed, *RESUME]),
+        ("lora-ddp", 1, runs.lora),
+        ("lora-both", 2, [*runs.lora, *FSDP2, *stopped_at(5)]),
+        ("lora-both", 2, [*runs.lora, *FSDP2, *RESUME]),
     ]
     errors = zip(*runs.launch(2, planned), strict=True)
     return dict(zip((name for name, *_ in planned), errors, strict=True))
@@ -126,6 +138,12 @@ def test_two_ranks_match_one(runs, on_two, name):
 @pytest.mark.parametrize("name", ["ddp-4", "fsdp2-4", "context-4", "both-4", "fsdp2-for-4"])
 def test_four_ranks_match_one(runs, on_four, name):
     assert_nearly_equal(runs.folder / name, runs.folder / "one")
+
+
+def test_lora_on_two_ranks_matches_one(runs, on_two):
+    runs.alone("lora", *runs.lora)
+    for name in ("lora-ddp", "lora-both"):
+        assert_nearly_equal(runs.folder / name, runs.folder / "lora")
 
 
 def test_a_sharded_run_exports_an_ordinary_folder(runs, on_two):

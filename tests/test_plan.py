@@ -25,7 +25,7 @@ def test_the_plan_counts_what_a_run_does(hummed_store, prose, tiny_run, tmp_path
 
 def test_a_budget_in_passes_comes_back_as_passes(hummed_store, tiny_run):
     stage = "name: a, passes: 40, mixture: {speech: 1}, train: {predictor: 1}, learning_rate: 1"
-    stage = f"{{{stage}, tokens_per_step: 128, length: 64}}"
+    stage = f"{{{stage}, tokens: null, tokens_per_step: 128, length: 64}}"
     options = ["--data.curriculum", f"[{stage}]", "--model.init_from", tiny_run / "model"]
     (found,) = planned("--config", "tiny", "--data.train", hummed_store, *options).stages
     assert found.passes[str(hummed_store)] == pytest.approx(40, rel=0.1)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 import yaml
-from generation import SHAPES, backbone_config
 
+from generation import SHAPES, backbone_config
 from stepaudio.allocator import release_freed_memory
 from stepaudio.codecs.toy import ToyCodec
 from stepaudio.data.store import TokenStore

@@ -33,28 +33,15 @@ class LlamaDecoder(Backbone):
             and not getattr(config, "sliding_window", None)
         )
 
-    def __init__(self, lm: Any) -> None:
+    def __init__(self, lm: Any, has_text_head: bool = True) -> None:
         super().__init__()
+        self.has_text_head = has_text_head
         config, model = lm.config, lm.model
         self.text_size, self.width = lm.lm_head.weight.shape
         self.max_positions = config.max_position_embeddings
-        shape = TransformerShape(
-            config.num_hidden_layers,
-            config.hidden_size,
-            config.intermediate_size,
-            config.num_attention_heads,
-            config.num_key_value_heads,
-            model.layers[0].self_attn.head_dim,
-            config.rms_norm_eps,
-            head_norm=config.model_type == "qwen3",
-        )
-        with torch.device("meta"):
-            self.transformer = Transformer(shape)
-        for block, layer in zip(self.transformer.blocks, model.layers, strict=True):
-            _take_layer(block, layer, shape)
-        self.transformer.norm.weight = model.norm.weight
+        self.transformer = transformer_of(model)
         self.embedding = model.embed_tokens
-        self.head = Linear.of(lm.lm_head.weight)
+        self.head = Linear.of(lm.lm_head.weight) if has_text_head else nn.Identity()
         self.register_buffer("frequencies", model.rotary_emb.inv_freq)
 
     def embed(self, ids: Tensor) -> Tensor:
@@ -68,6 +55,30 @@ class LlamaDecoder(Backbone):
 
     def run(self, x: Tensor, positions: Tensor, attend: Attention) -> Tensor:
         return self.transformer(x, attend, Rotary.at(positions, self.frequencies, x.dtype))
+
+
+def shape_of(config: Any) -> TransformerShape:
+    return TransformerShape(
+        config.num_hidden_layers,
+        config.hidden_size,
+        config.intermediate_size,
+        config.num_attention_heads,
+        config.num_key_value_heads,
+        getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads,
+        config.rms_norm_eps,
+        head_norm=config.model_type == "qwen3",
+    )
+
+
+def transformer_of(model: Any) -> Transformer:
+    """The `layers` and last `norm` of a transformers model of the Llama kind, as ours."""
+    shape = shape_of(model.config)
+    with torch.device("meta"):
+        transformer = Transformer(shape)
+    for block, layer in zip(transformer.blocks, model.layers, strict=True):
+        _take_layer(block, layer, shape)
+    transformer.norm.weight = model.norm.weight
+    return transformer
 
 
 def use_lean_norms(lm: Any) -> None:

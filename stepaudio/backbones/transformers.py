@@ -146,7 +146,9 @@ class TransformersBackbone(Backbone):
         return head.weight if is_plain else None
 
     def for_decoding(self) -> nn.Module:
-        return LlamaDecoder(self.lm) if LlamaDecoder.fits(self.lm.config) else self
+        return (
+            LlamaDecoder(self.lm, self.has_text_head) if LlamaDecoder.fits(self.lm.config) else self
+        )
 
     def _run(self, x: Tensor, **inputs: Any) -> Tensor:
         return self.lm.base_model(inputs_embeds=x, use_cache=False, **inputs).last_hidden_state

@@ -1,5 +1,5 @@
 """The `stepaudio` command: argument parsing and printing."""
 
-from stepaudio.cli.entry import main
+from stepaudio.cli.entry import main, run
 
-__all__ = ["main"]
+__all__ = ["main", "run"]

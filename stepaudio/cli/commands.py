@@ -28,6 +28,15 @@ def compose(**options: Any) -> None:
     compose(**options)
 
 
+def compare_codecs(**options: Any) -> None:
+    from stepaudio.workflows.compare_codecs import COLUMNS, compare_codecs
+    from stepaudio.workflows.pages import columns
+
+    rows = compare_codecs(**options)
+    print(columns([[heading for heading, _ in COLUMNS.values()], *(row.cells() for row in rows)]))
+    print(f"Wrote {options['out'] / 'report.html'}")
+
+
 def recipes(name: str | None) -> None:
     if name is not None:
         print(find_recipe(name).read_text("utf-8"), end="")
@@ -49,7 +58,7 @@ def fit(arguments: list[str]) -> None:
 
     trainer = fit(arguments)
     if trainer.is_global_zero:
-        print(f"Wrote {Path(trainer.default_root_dir) / 'model'}")
+        print(f"Wrote {Path(trainer.default_root_dir) / str(trainer.lightning_module.product)}")
 
 
 def generate(**options: Any) -> None:
@@ -70,6 +79,12 @@ def transcribe(model: str, audio: list[Path], **loading: Any) -> None:
             print(*text.split(), flush=True)
 
 
+def serve(**options: Any) -> None:
+    from stepaudio.cli.serve import serve
+
+    serve(**options)
+
+
 def plugins() -> None:
     for kind in KINDS:
         for name, point in sorted(installed(kind).items()):
@@ -78,4 +93,4 @@ def plugins() -> None:
                 point.load()
             except Exception as error:
                 status += f"  FAILED to load: {error!r}"
-            print(f"{kind:10} {name:14} {status}")
+            print(f"{kind:13} {name:16} {status}")

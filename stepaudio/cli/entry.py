@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stepaudio.allocator import keep_freed_memory
 from stepaudio.cli import commands
@@ -13,15 +13,24 @@ from stepaudio.errors import StepAudioError, Stopped
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
+    return run(lambda: _dispatch(words))
+
+
+def _dispatch(words: list[str]) -> None:
+    if words[:1] in (["fit"], ["plan"]):
+        # LightningCLI parses these itself.
+        getattr(commands, words[0])(words[1:])
+    else:
+        options = vars(make_parser().parse_args(words))
+        getattr(commands, options.pop("command").replace("-", "_"))(**options)
+
+
+def run(command: Callable[[], None]) -> int:
+    """Run a command, a plugin's too, and return its exit status."""
     _quieten_libraries()
     keep_freed_memory()
     try:
-        if words[:1] in (["fit"], ["plan"]):
-            # LightningCLI parses these itself.
-            getattr(commands, words[0])(words[1:])
-        else:
-            options = vars(make_parser().parse_args(words))
-            getattr(commands, options.pop("command"))(**options)
+        command()
     except KeyboardInterrupt:
         return 130
     except Stopped as stop:

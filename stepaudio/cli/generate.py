@@ -4,11 +4,13 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from tqdm.auto import tqdm
 
-from stepaudio.audio import Audio, check_writable, wav_stream_header
+from stepaudio.audio import Audio, check_writable
+from stepaudio.encoding import Encoder
 from stepaudio.errors import AudioError, ConfigError, PromptError
 from stepaudio.files import expecting_utf8, require_vacant
 from stepaudio.generation import StepAudio, read_aloud
@@ -137,10 +139,13 @@ def _write_batch(
 
 def _pipe(chunks: Iterator[Audio], sample_rate: int) -> None:
     pipe = sys.stdout.buffer
-    pipe.write(wav_stream_header(sample_rate))
+    pieces: list[bytes] = []
+    encoder = Encoder(SimpleNamespace(write=pieces.append), "wav", sample_rate, generated=True)
     for chunk in chunks:
-        pipe.write(chunk.pcm())
+        encoder.write(chunk.pcm(), sample_rate)
+        pipe.write(b"".join(pieces))
         pipe.flush()
+        pieces.clear()
         _warn_if_cut(chunk, "The stream")
 
 

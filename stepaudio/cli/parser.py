@@ -4,6 +4,7 @@ from pathlib import Path
 
 from stepaudio.cli.compose import add_compose_options
 from stepaudio.cli.prepare import add_prepare_options
+from stepaudio.cli.serve import add_serve_options
 
 
 def make_parser() -> ArgumentParser:
@@ -22,6 +23,21 @@ def make_parser() -> ArgumentParser:
     _add_loading_options(prepare)
 
     add_compose_options(command("compose", "Make scenes with exact prompts from clips."))
+
+    compare = command("compare-codecs", "Measure codecs on your own audio, with clips to hear.")
+    compare.add_argument("source", type=Path, help="recordings, as for prepare")
+    compare.add_argument(
+        "--codec", dest="codecs", action="append", required=True, help="as for prepare; repeat it"
+    )
+    compare.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    compare.add_argument(
+        "--codebooks", type=int, nargs="*", default=[1, 4], help="beside all (default: 1 4)"
+    )
+    compare.add_argument("--limit", type=int, default=50, help="clips (default: 50)")
+    compare.add_argument(
+        "--whisper", default="openai/whisper-base", help="for the error rate; '' for none"
+    )
+    _add_loading_options(compare)
 
     recipes = command("recipes", "List the bundled recipes, or print one to edit.")
     recipes.add_argument("name", nargs="?")
@@ -63,6 +79,10 @@ def make_parser() -> ArgumentParser:
     transcribe = command("transcribe", "Print the words of each clip, one line for each.")
     _add_model_options(transcribe)
     transcribe.add_argument("audio", type=Path, nargs="+")
+
+    serve = command("serve", "Serve a model over HTTP, as OpenAI's audio API, with a playground.")
+    _add_model_options(serve)
+    add_serve_options(serve)
 
     command("plugins", "List the installed components, and those that fail to load.")
     return parser

@@ -16,7 +16,9 @@ def add_prepare_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="STORE", help="a store to make, resume or add to"
     )
-    parser.add_argument("--codec", default="mimi", help="a name, codec folder or model folder")
+    parser.add_argument(
+        "--codec", default="mimi", help="a name, NAME:WEIGHTS, a codec folder or a model folder"
+    )
     for flag, name, kind, metavar, summary in (
         ("--column", "mapping", _pair, "FIELD=COLUMN", "take a field from this column"),
         ("--set", "constants", _pair, "FIELD=VALUE", "set a field in all records"),

@@ -2,6 +2,6 @@
 
 from stepaudio.codecs.base import Codec
 from stepaudio.codecs.loading import load_codec
-from stepaudio.codecs.streams import CodecStream
+from stepaudio.codecs.streams import CodecStream, OverlapStream, measure_reach
 
-__all__ = ["Codec", "CodecStream", "load_codec"]
+__all__ = ["Codec", "CodecStream", "OverlapStream", "load_codec", "measure_reach"]

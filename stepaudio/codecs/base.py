@@ -3,7 +3,7 @@
 import hashlib
 import math
 from abc import ABCMeta, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
@@ -50,6 +50,8 @@ class Codec(Component, nn.Module, metaclass=_BuiltInEvalMode):
     """Whether later frames leave the samples of earlier ones unchanged."""
     deterministic: bool = True
     """Whether equal codes always decode to equal sound."""
+    nested: bool = False
+    """Whether `decode` also takes the first few codebooks alone, and gives a coarser sound."""
     decoder_parts: ClassVar[tuple[str, ...]] = ("decoder",)
     """The submodules and tensors, by dotted name, that have no effect on the codes."""
 
@@ -66,6 +68,22 @@ class Codec(Component, nn.Module, metaclass=_BuiltInEvalMode):
     @abstractmethod
     def decode(self, codes: Tensor) -> Tensor:
         """Map [batch, frames, codebooks] to float32 [batch, samples]."""
+
+    def encode_each(
+        self, waveform: Tensor, lengths: Tensor | None, encode: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """An `encode` from one that maps a single clip [samples] to [frames, codebooks].
+
+        Neither padding nor the rounding of a batch can then change a clip's codes.
+        """
+        batch, samples = waveform.shape
+        shape = (batch, self.frames_for(samples), self.num_codebooks)
+        codes = torch.zeros(shape, dtype=torch.long, device=self.device)
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            for row, clip in enumerate(waveform.to(self.device, torch.float32)):
+                if length := samples if lengths is None else int(lengths[row]):
+                    codes[row, : self.frames_for(length)] = encode(clip[:length])
+        return codes
 
     def encode_many(self, clips: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
         """Map one or more [samples] to [frames, codebooks] each, as fast as the codec can.
@@ -87,6 +105,11 @@ class Codec(Component, nn.Module, metaclass=_BuiltInEvalMode):
     def stream(self) -> CodecStream:
         """Start to decode one clip piece by piece."""
         return (ReplayStream if self.causal else DeferredStream)(self.decode, self.device)
+
+    @property
+    def can_stream(self) -> bool:
+        """Whether a stream gives sound before its last frame."""
+        return not isinstance(self.stream(), DeferredStream)
 
     def frames_for(self, samples: int) -> int:
         """How many frames encode `samples`. A partial frame counts."""
@@ -120,10 +143,7 @@ class Codec(Component, nn.Module, metaclass=_BuiltInEvalMode):
         """Identifies what the codes mean: geometry, encoder and quantizer, never the decoder."""
         encoder = next(cls.__name__ for cls in type(self).__mro__ if "encode" in vars(cls))
         geometry = (self.sample_rate, self.frame_rate, self.num_codebooks, self.codebook_size)
-        digest = hashlib.sha256(repr((encoder, *map(float, geometry))).encode())
-        with ThreadPoolExecutor() as pool:
-            digest.update(b"".join(pool.map(_digest, self.encoding_tensors())))
-        return digest.hexdigest()[:16]
+        return digest_of(self.encoding_tensors(), repr((encoder, *map(float, geometry))))
 
     def encoding_tensors(self) -> Iterator[Tensor]:
         """The weights that decide the codes, in a fixed order: all outside `decoder_parts`."""
@@ -157,6 +177,13 @@ class Codec(Component, nn.Module, metaclass=_BuiltInEvalMode):
                 f"{weights} is missing or damaged ({cause}). Restore it from a copy."
             ) from error
         return codec
+
+
+def digest_of(tensors: Iterable[Tensor], preface: str = "") -> str:
+    digest = hashlib.sha256(preface.encode())
+    with ThreadPoolExecutor() as pool:
+        digest.update(b"".join(pool.map(_digest, tensors)))
+    return digest.hexdigest()[:16]
 
 
 def _digest(tensor: Tensor) -> bytes:

@@ -13,12 +13,16 @@ from stepaudio.registry import build, installed, resolve
 def load_codec(source: str | Path, *, trust_code: bool = False) -> Codec:
     """Load a codec by short name, class path, codec folder, or folder that holds `codec/`.
 
+    `NAME:WEIGHTS`, as in `dac:24khz`, gives a codec its option `pretrained`.
     `trust_code` lets a folder name a class whose module is not imported yet.
     """
     folder = Path(source).expanduser()
     # A folder that happens to be called `mimi` must not change what the name means.
     if isinstance(source, str) and source in installed(Codec.kind):
         return build(Codec, source)
+    name, _, weights = str(source).partition(":")
+    if weights and name in installed(Codec.kind) and not folder.exists():
+        return build(Codec, {"name": name, "pretrained": weights})
     if not folder.exists() and all(part.isidentifier() for part in str(source).split(".")):
         return build(Codec, str(source))
     if (folder / "codec").is_dir():

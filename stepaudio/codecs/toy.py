@@ -21,6 +21,7 @@ class ToyCodec(Codec):
 
     licence = "Apache-2.0"
     causal = True
+    nested = True
     codebooks: Tensor
 
     def __init__(

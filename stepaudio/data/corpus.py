@@ -16,6 +16,7 @@ from stepaudio.errors import CodecMismatchError, DataError
 
 HELD_OUT_SHARE = 0.02
 MOST_HELD_OUT = 512
+RECORDS_READ = 500
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,11 @@ class Corpus:
         firsts = np.unique(keys, return_index=True)[1]
         speakers = (self.record(int(index)).speaker for index in members[firsts])
         return sorted({speaker for speaker in speakers if speaker and is_name(speaker)})
+
+    def sample(self) -> list[Record]:
+        members = np.flatnonzero(self.members)
+        chosen = np.random.default_rng(0).choice(members, min(len(members), RECORDS_READ), False)
+        return [self.record(int(index)) for index in chosen]
 
     def has_another_clip(self) -> np.ndarray:
         """Which records share their speaker with a member other than themselves."""

@@ -3,15 +3,14 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from stepaudio.curriculum import TEXT, Schedule, Stage
+from stepaudio.curriculum import REPLAYED, Schedule, Stage
 from stepaudio.data.corpus import Corpus
-from stepaudio.data.feeds import Feed, Slot, TaskFeed, TextFeed
+from stepaudio.data.feeds import Feed, Slot, TaskFeed
 from stepaudio.data.tasks import Task
-from stepaudio.data.text import TextCorpus
 from stepaudio.errors import ConfigError, DataError
 from stepaudio.layouts import Layout
 
@@ -26,7 +25,7 @@ def token_shares(
     An `optional` task yields to the other audio unless some record fits the stage with ease.
     """
     wanted = {name: weight for name, weight in stage.mixture.items() if weight}
-    text = wanted.pop(TEXT, 0) / sum(stage.mixture.values())
+    replayed = {n: wanted.pop(n) / sum(stage.mixture.values()) for n in REPLAYED if n in wanted}
     usable = {name: tasks[name].select(corpus) & corpus.members for name in wanted}
     fed = {name: weight for name, weight in wanted.items() if usable[name].any()}
     easy = {
@@ -43,8 +42,8 @@ def token_shares(
                 f"The stage {stage.name!r} cannot be fed: its task {name!r} needs "
                 f"{tasks[name].needs}. Add such records, or take the task out of its `mixture`."
             )
-    shares = {name: (1 - text) * weight / sum(fed.values()) for name, weight in fed.items()}
-    return shares | {TEXT: text} if text else shares
+    rest = 1 - sum(replayed.values())
+    return {name: rest * weight / sum(fed.values()) for name, weight in fed.items()} | replayed
 
 
 class Mixture:
@@ -70,16 +69,25 @@ class Mixture:
         drawn: Counter[tuple[str, int]] = Counter()
         steps = []
         for stage, quotas in zip(stages, self._quotas, strict=True):
-            audio = {n: self._feed(n, tasks[n], corpus, stage.length) for n in quotas if n != TEXT}
+            audio = {
+                n: self._feed(n, tasks[n], corpus, stage.length)
+                for n in quotas
+                if n not in REPLAYED
+            }
             steps.append(_steps_for(stage, quotas, audio, self._records))
             self._starts.append({name: drawn[name, stage.length] for name in quotas})
             drawn.update({(name, stage.length): q * steps[-1] for name, q in quotas.items()})
         self.schedule = Schedule(stages, steps)
-        self.text_tokens = round(sum(count for (name, _), count in drawn.items() if name == TEXT))
+        self._drawn = drawn
 
-    def add_text(self, text: TextCorpus, documents: range) -> None:
+    def tokens_of(self, name: str) -> int:
+        """How many positions the whole curriculum draws under a name."""
+        return round(sum(count for (drawn, _), count in self._drawn.items() if drawn == name))
+
+    def supply(self, name: str, feed_for: Callable[[int], Feed]) -> None:
+        """Give one of `REPLAYED` its feed for each length."""
         for length in {stage.length for stage in self.schedule.stages}:
-            self._feeds[TEXT, length] = TextFeed(text, documents, self._layout, length, self._seed)
+            self._feeds[name, length] = feed_for(length)
 
     def slots(self, step: int) -> list[tuple[int, Slot]]:
         """A step's examples, each with the place of its task in `names`."""
@@ -99,7 +107,7 @@ class Mixture:
         """How often the stage at `index` uses each record, on average."""
         counts = np.zeros(self._records)
         for name, quota in self._quotas[index].items():
-            if name != TEXT and isinstance(feed := self.feed(name, index), TaskFeed):
+            if name not in REPLAYED and isinstance(feed := self.feed(name, index), TaskFeed):
                 counts[feed.records] += self.schedule.steps[index] * quota / feed.cycle.total
         return counts
 
@@ -117,12 +125,13 @@ class Mixture:
 def _steps_for(
     stage: Stage, quotas: Mapping[str, float], audio: Mapping[str, TaskFeed], records: int
 ) -> int:
-    if stage.tokens is not None:
-        return math.ceil(stage.tokens / stage.tokens_per_step)
-    if not audio or stage.passes is None:
+    most = math.inf if stage.tokens is None else stage.tokens / stage.tokens_per_step
+    if stage.passes is None:
+        return math.ceil(most)
+    if not audio:
         raise ConfigError(f"The stage {stage.name!r} has no audio to pass over. Give it `tokens`.")
     used = np.zeros(records, bool)
     for feed in audio.values():
         used[feed.records] = True
     per_step = sum(quotas[n] * len(feed.records) / feed.cycle.total for n, feed in audio.items())
-    return math.ceil(stage.passes * used.sum() / per_step)
+    return math.ceil(min(stage.passes * used.sum() / per_step, most))

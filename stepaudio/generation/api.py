@@ -16,7 +16,7 @@ from stepaudio.errors import ConfigError, PromptError
 from stepaudio.generation.clips import Clip, Clips
 from stepaudio.generation.jobs import Job, Request
 from stepaudio.generation.loop import DecodeLoop
-from stepaudio.generation.precision import choose_precision, for_decoding
+from stepaudio.generation.precision import choose_precision, for_decoding, into_decoder
 from stepaudio.generation.requests import Options, Requests, Settings, fresh_seed, require_known
 from stepaudio.generation.steps import AudioSteps, TextSteps
 from stepaudio.generation.streaming import sound_chunks
@@ -50,7 +50,9 @@ class StepAudio:
         device: str | torch.device | None = None,
         precision: str = "auto",
         max_batch: int = 32,
+        consume: bool = False,
     ) -> None:
+        """With `consume`, `model` itself becomes the decoder, which saves memory and spoils it."""
         self.device = choose_device(device)
         self.precision = choose_precision(precision, self.device)
         self.profile = model.profile
@@ -58,10 +60,10 @@ class StepAudio:
         self.weights_sample: list[float] = model.output_rows.c0.bias[0, :8].tolist()
         """A few trained numbers, which tell this model from another of the same recipe."""
         self.codec = codec.to(self.device)
-        decoder = for_decoding(model, self.precision, self.device)
+        decoder = (into_decoder if consume else for_decoding)(model, self.precision, self.device)
         codec.set_decoder_dtype(decoder.dtype if has_fast_bfloat16(self.device) else torch.float32)
         self.loop = DecodeLoop(AudioSteps(decoder), max_batch)
-        self._text_loop = DecodeLoop(TextSteps(decoder), max_batch)
+        self.text_loop = DecodeLoop(TextSteps(decoder), max_batch)
         self._has_text_head = decoder.backbone.has_text_head
         self._clips = Clips(codec)
         self._requests = Requests(self.layout, self.profile, self._clips)
@@ -81,11 +83,11 @@ class StepAudio:
         `precision` is `auto`, `float32`, `bfloat16` or `int8`. `trust_code` allows the import of
         classes that the folder names, and that are neither installed plugins nor imported.
         """
-        choose_precision(precision, choose_device(device))
-        model, codec = load_model(source, trust_code=trust_code)
+        narrow = choose_precision(precision, choose_device(device)) != "float32"
+        model, codec = load_model(source, trust_code=trust_code, narrow=narrow)
         if (done := model.profile.steps) < (planned := model.profile.planned_steps):
             log.warning("%s was trained for only %d of its %d steps.", source, done, planned)
-        return cls(model, codec, device, precision, max_batch)
+        return cls(model, codec, device, precision, max_batch, consume=True)
 
     @overload
     def generate(
@@ -122,7 +124,9 @@ class StepAudio:
     ) -> Iterator[Audio]:
         """Yield the audio of `generate` as it is made. Closing the iterator cancels the rest."""
         # Outside the generator, so that a bad request fails at the call.
-        (request,) = self._requests.for_prompts([prompt], seed, options)
+        request = self.sound_request(prompt, seed=seed, **options)
+        if not self.codec.can_stream:
+            log.warning("This model's codec cannot stream, so the audio comes in one chunk.")
         return self._chunks(request)
 
     def voice(self, source: Clip | Voice, text: str | None = None) -> Voice:
@@ -192,6 +196,25 @@ class StepAudio:
         seed = fresh_seed() if seed is None else seed
         return self._write([Request(self.layout.document(ids), sampling, seed, max_tokens)])[0]
 
+    def sound_request(
+        self, prompt: str | Prompt, *, seed: int | None = None, **options: Unpack[Options]
+    ) -> Request:
+        """What `generate` gives to `loop`, for callers who step it themselves."""
+        return self._requests.for_prompts([prompt], seed, options)[0]
+
+    def text_request(
+        self, clip: Clip, skill: str = "recognition", question: str | None = None
+    ) -> Request:
+        """What `transcribe` and its like give to `text_loop`."""
+        self._require_text_head()
+        self.profile.require(skill)
+        codes = self._clips.encode(clip)
+        limit = ANSWER_TOKENS + math.ceil(TOKENS_PER_SECOND * len(codes) / self.codec.frame_rate)
+        return Request(self.layout.listen(codes, question), GREEDY, 0, limit)
+
+    def text_of(self, job: Job) -> str:
+        return self.layout.tokenizer.decode([token for (token,) in list(job.outputs)])
+
     def _chunks(self, request: Request) -> Iterator[Audio]:
         job = self.loop.submit(request)
         try:
@@ -204,17 +227,13 @@ class StepAudio:
         return Audio.join(list(sound_chunks(self.loop, job, self.codec)))
 
     def _listen(self, skill: str, clips: Sequence[Clip], question: str | None) -> list[str]:
-        self.profile.require(skill)
-        requests = []
-        for codes in map(self._clips.encode, clips):
-            limit = ANSWER_TOKENS + math.ceil(
-                TOKENS_PER_SECOND * len(codes) / self.codec.frame_rate
-            )
-            requests.append(Request(self.layout.listen(codes, question), GREEDY, 0, limit))
+        requests = [self.text_request(clip, skill, question) for clip in clips]
         return [text.strip() for text in self._write(requests)]
 
     def _write(self, requests: list[Request]) -> list[str]:
+        self._require_text_head()
+        return [self.text_of(job) for job in self.text_loop.run(requests)]
+
+    def _require_text_head(self) -> None:
         if not self._has_text_head:
             raise PromptError("This model has no text head, so it cannot write. Use another.")
-        jobs = self._text_loop.run(requests)
-        return [self.layout.tokenizer.decode([token for (token,) in job.outputs]) for job in jobs]

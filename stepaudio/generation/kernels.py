@@ -72,13 +72,13 @@ class Int8Product:
     """
 
     def __init__(self, linear: Linear) -> None:
-        weight = linear.weight.detach()
+        weight = linear.weight.detach().float()
         self.scales = (weight.abs().amax(1) / 127).clamp(min=1e-12).bfloat16()
         self.steps = (weight / self.scales[:, None]).round_().clamp_(-127, 127).to(torch.int8)
         self.bias = None if linear.bias is None else linear.bias.detach().bfloat16()
         self.is_native = has_fast_bfloat16(weight.device)
         dtype = torch.bfloat16 if self.is_native else torch.float32
-        self.wide = FrozenProduct(weight, linear.bias, dtype)
+        self.wide = FrozenProduct(linear.weight, linear.bias, dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
         shape = x.shape

@@ -1,27 +1,21 @@
 """The one decode loop. Requests join and leave a running batch, each with its own settings."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from threading import Lock
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from stepaudio.errors import ConfigError, PromptError
-from stepaudio.generation.graphs import CudaGraphs
 from stepaudio.generation.jobs import Draw, Job, Request
 from stepaudio.generation.prefill import Prefill
-from stepaudio.generation.steps import Controls, Picker, Steps
-from stepaudio.layers import Cache, CacheView, Sampler
+from stepaudio.generation.steps import Controls, Steps
+from stepaudio.generation.workspace import Capture, Workspace
+from stepaudio.layers import Sampler
 from stepaudio.layouts import Example
-
-CACHED_POSITIONS = 2**15
-
-Capture = Callable[[Callable[..., Any]], Callable[..., Any]]
-"""Turns a function of fixed shapes into a faster one, as `torch.compile` does."""
 
 
 @dataclass
@@ -57,10 +51,8 @@ class DecodeLoop:
         if max_batch < 2:
             raise ConfigError(f"max_batch is {max_batch}. Give 2 or more.")
         self.max_batch = max_batch
-        self._device = steps.model.input_scale.device
-        on_cuda = self._device.type == "cuda" and steps.model.backbone.has_static_step
-        self._capture = capture or (CudaGraphs if on_cuda else None)
-        self._cache = Cache(0, 0, self._device)
+        self._space = Workspace(steps, capture)
+        self._device = self._space.device
         self._waiting: deque[Job] = deque()
         self._rows: list[_Row] = []
         self._lock = Lock()
@@ -75,7 +67,7 @@ class DecodeLoop:
         with self._lock:
             self._steps = steps
             self._prefill = Prefill(steps.model)
-            self._capture_graphs()
+            self._space.use(steps)
 
     def submit(self, request: Request) -> Job:
         context = self._steps.model.backbone.max_positions
@@ -124,15 +116,17 @@ class DecodeLoop:
                 running = len(self._rows)
                 joined = self._admit()
                 if self._rows:
+                    spare = self._space.spare_rows(len(self._rows))
+                    last = [row.last for row in self._rows[:running]]
                     # Made first: a copy to the device would wait for the work queued there.
-                    controls = self._controls(self._padded(self._rows))
-                    states = [self._advance(running)] if running else []
+                    controls = self._controls(self._rows + self._rows[-1:] * spare)
+                    states = [self._space.advance(last)] if running else []
                     if joined:
-                        states.append(self._prefill(joined, self._cache, running))
+                        states.append(self._prefill(joined, self._space.cache, running))
                     self._choose(torch.cat(states), controls)
                     self._retire()
-                if not self._rows and self._cache.rows * self._cache.capacity > CACHED_POSITIONS:
-                    self._empty_cache()
+                if not self._rows and self._space.is_over_budget:
+                    self._space.empty()
             except BaseException as error:
                 # The cache is now half written, so no running job can be trusted.
                 for row in self._rows:
@@ -150,25 +144,18 @@ class DecodeLoop:
             if rows and not self._has_room([*self._rows, *joined, *rows]):
                 if self._rows or joined:
                     break
-                self._empty_cache()
+                self._space.empty()
             self._waiting.popleft()
             joined += rows
         joined.sort(key=lambda row: (row.prompt.shared, len(row.prompt)))
         self._rows += joined
         if joined:
-            self._reserve(max(len(row.prompt) for row in joined))
+            self._space.reserve(len(self._rows), max(len(row.prompt) for row in joined))
         return [row.prompt for row in joined]
 
     def _has_room(self, rows: list[_Row]) -> bool:
-        """Every row of the cache is as long as the longest, so a long job gets less company."""
-        cache = self._cache
-        capacity = max(cache.capacity, _room_for(max(row.longest for row in rows)))
-        size = max(cache.rows, _power_of_two(len(rows))) * capacity
-        return len(rows) <= self.max_batch and size <= CACHED_POSITIONS
-
-    def _empty_cache(self) -> None:
-        self._cache = Cache(0, 0, self._device)
-        self._capture_graphs()
+        longest = max(row.longest for row in rows)
+        return len(rows) <= self.max_batch and self._space.has_room(len(rows), longest)
 
     def _rows_for(self, job: Job) -> list[_Row]:
         codes, rows = job.recent_codes(), []
@@ -191,24 +178,11 @@ class DecodeLoop:
                 last, source = self._rows.pop(), len(self._rows)
                 if index != source:
                     self._rows[index] = last
-                    self._cache.copy_row(index, self._cache, source, self._cache.lengths[source])
-
-    def _advance(self, count: int) -> Tensor:
-        cache = self._cache
-        self._reserve(max(cache.lengths[:count]) + 1)
-        rows = self._padded(self._rows[:count])
-        outputs = torch.tensor([row.last for row in rows], device=self._device)
-        if self._capture is None:
-            return self._steps.advance(outputs, cache.advance(1, slice(count)))
-        for spare in range(count, len(outputs)):
-            cache.truncate(spare)
-        view = cache.advance(1, slice(len(outputs)))
-        return self._advance_graph(outputs, view.positions, _room_for(view.span))[:count]
+                    cache = self._space.cache
+                    cache.copy_row(index, cache, source, cache.lengths[source])
 
     def _choose(self, states: Tensor, controls: Controls) -> None:
-        if spare := len(controls.may_end) - len(states):
-            states = torch.cat([states, states[-1:].expand(spare, -1)])
-        outputs, trace = self._choose_graph(states, controls)
+        outputs, trace = self._space.choose(states, controls)
         # The step's only wait for the device.
         for index, (row, output) in enumerate(zip(self._rows, outputs.tolist(), strict=False)):
             row.last = output
@@ -248,39 +222,6 @@ class DecodeLoop:
             any(job.request.trace for job in jobs),
         )
 
-    def _padded(self, rows: list[_Row]) -> list[_Row]:
-        """`rows`, with the last repeated up to a captured size."""
-        size = len(rows) if self._capture is None else _power_of_two(len(rows))
-        return rows + rows[-1:] * (size - len(rows))
-
-    def _reserve(self, length: int) -> None:
-        rows, capacity = _power_of_two(len(self._rows)), _room_for(length)
-        if rows > self._cache.rows or capacity > self._cache.capacity:
-            self._cache.reserve(rows, capacity)
-            self._capture_graphs()
-
-    def _capture_graphs(self) -> None:
-        """Start afresh: a graph holds the addresses of the weights and of the cache."""
-        steps, cache = self._steps, self._cache
-
-        def advance(outputs: Tensor, positions: Tensor, span: int) -> Tensor:
-            return steps.advance(outputs, CacheView(cache, slice(len(outputs)), positions, span))
-
-        def choose(states: Tensor, controls: Controls) -> tuple[Tensor, list[Any]]:
-            pick = Picker(controls)
-            return steps.choose(states, pick), pick.trace
-
-        self._advance_graph = self._capture(advance) if self._capture else advance
-        self._choose_graph = self._capture(choose) if self._capture else choose
-
 
 def _draw(choice: Tensor, logs: Tensor) -> Draw:
     return Draw(int(choice), float(logs[choice]), logs.isfinite().cpu())
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
-def _room_for(length: int) -> int:
-    return _power_of_two(max(length, 128))

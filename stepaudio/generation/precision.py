@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import torch
 from torch import nn
 
+from stepaudio.allocator import release_freed_memory
 from stepaudio.devices import has_fast_bfloat16
 from stepaudio.errors import ConfigError
 from stepaudio.generation.kernels import use_cpu_kernels
@@ -32,23 +33,29 @@ def choose_precision(precision: str, device: torch.device) -> Precision:
 def for_decoding(
     model: Model, precision: str = "auto", device: torch.device | None = None
 ) -> Model:
-    """Return a copy that can only decode. `model` is left as it is.
-
-    A module may offer a leaner equivalent of itself through a `for_decoding` method.
-    """
-    device = device or model.input_scale.device
-    precision = choose_precision(precision, device)
-    dtype = torch.float32 if precision == "float32" else torch.bfloat16
+    """Return a copy that can only decode. `model` is left as it is."""
     # The copy starts out sharing every tensor's storage, and never writes to one.
     shared: dict[int, object] = {id(p): nn.Parameter(p.detach()) for p in model.parameters()}
     shared |= {id(kept): kept for kept in chain(model.buffers(), [model.layout])}
-    decoder = deepcopy(model, shared)
+    return into_decoder(deepcopy(model, shared), precision, device)
+
+
+@torch.no_grad()
+def into_decoder(
+    decoder: Model, precision: str = "auto", device: torch.device | None = None
+) -> Model:
+    """`for_decoding` in place. A module's own `for_decoding` method may offer a leaner equal."""
+    device = device or decoder.input_scale.device
+    precision = choose_precision(precision, device)
+    dtype = torch.float32 if precision == "float32" else torch.bfloat16
     _make_lean(decoder)
+    release_freed_memory()
     if device.type == "cpu":
         use_cpu_kernels(decoder.cpu(), dtype, int8=precision == "int8")
     # Buffers keep their type: rotary frequencies need all their digits.
     for parameter in decoder.parameters():
         parameter.data = parameter.data.to(dtype)
+    release_freed_memory()
     return decoder.to(device).eval().requires_grad_(False)
 
 

@@ -15,6 +15,7 @@ from stepaudio.errors import PromptError, StorageError
 from stepaudio.files import read_json, sole_writer, write_json
 from stepaudio.generation.api import StepAudio
 from stepaudio.generation.requests import Options, fresh_seed
+from stepaudio.model import Profile
 from stepaudio.passages import split_passages
 from stepaudio.prompt import Prompt, Speaker, Words
 
@@ -44,8 +45,7 @@ def read_aloud(
     check_writable(out)
     if not text.strip():
         raise PromptError("The text is empty. Give some text to read.")
-    size = (model.profile.passage_bytes or USUAL_PASSAGE_BYTES) * len(text) // len(text.encode())
-    passages = split_passages(text, max(size, *map(len, _short_words(text)), 1))
+    passages = passages_of(model.profile, text)
     if speaker is None and not model.profile.can("cloning"):
         speaker = next(iter(model.profile.speakers), None)
     lead = () if speaker is None else (Speaker(speaker),)
@@ -59,8 +59,16 @@ def read_aloud(
             _make(model, prompts[:1], paths, seed, options)
             options["voice"] = model.voice(paths[0], passages[0])
         _make(model, prompts, paths, seed, options)
-        write_audio(out, _joined(paths, model.codec.sample_rate), model.codec.sample_rate)
+        write_audio(
+            out, _joined(paths, model.codec.sample_rate), model.codec.sample_rate, generated=True
+        )
     shutil.rmtree(folder)
+
+
+def passages_of(profile: Profile, text: str) -> list[str]:
+    """Cut `text` to the lengths that a model learnt to say."""
+    size = (profile.passage_bytes or USUAL_PASSAGE_BYTES) * len(text) // len(text.encode())
+    return split_passages(text, max(size, *map(len, _short_words(text)), 1))
 
 
 def _short_words(text: str) -> Iterator[str]:

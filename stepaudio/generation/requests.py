@@ -13,7 +13,7 @@ from stepaudio.generation.jobs import Request
 from stepaudio.generation.voice import Voice
 from stepaudio.layouts import Example, Layout, Reference
 from stepaudio.model import Profile
-from stepaudio.prompt import Cue, Prompt, Speaker, Words
+from stepaudio.prompt import Cue, Prompt, Speaker
 
 LONGEST_SECONDS = 3600
 NAMES_SHOWN = 20
@@ -45,6 +45,10 @@ def fresh_seed() -> int:
     return int(torch.randint(2**62, ()))
 
 
+def usual_limit(min_seconds: float, spoken_characters: int) -> float:
+    return min(min_seconds + 30 + spoken_characters / 8, LONGEST_SECONDS)
+
+
 def require_known(given: Mapping[str, object], kind: type) -> None:
     """Refuse what Python would, if these keyword arguments were spelt out."""
     if unknown := given.keys() - kind.__annotations__.keys():
@@ -71,7 +75,7 @@ class Requests:
         requests = []
         for text, own_seed in zip(prompts, seeds, strict=True):
             prompt = Prompt.parse(text) if isinstance(text, str) else text
-            said = sum(len(event.text) for event in prompt.script if isinstance(event, Words))
+            said = prompt.spoken_characters
             if said and not references:
                 self._profile.require("speech")
             if any(isinstance(event, Cue) for event in prompt.script) or (
@@ -91,7 +95,7 @@ class Requests:
         """A request for the audio after `example`, in which `said` characters are spoken."""
         shortest, longest = settings.get("min_seconds") or 0, settings.get("max_seconds")
         if longest is None:
-            longest = min(shortest + 30 + said / 8, LONGEST_SECONDS)
+            longest = usual_limit(shortest, said)
         if not (0 <= shortest <= longest <= LONGEST_SECONDS and longest > 0):
             raise ConfigError(
                 f"min_seconds is {shortest} and max_seconds {longest}. Give 0 ≤ min_seconds ≤ "

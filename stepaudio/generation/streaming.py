@@ -14,29 +14,46 @@ CHUNK_FRAMES = (2, 4, 19, 25)
 """The last size repeats. Each chunk plays for about as long as the next takes to make."""
 
 
-def sound_chunks(loop: DecodeLoop, job: Job, codec: Codec) -> Iterator[Audio]:
-    """Step `loop` as far as each chunk needs. Only the last chunk has a `finish_reason`."""
-    decoder, done, silent = codec.stream(), 0, 0
-    if job.request.lead is not None:
-        # The decoder hears the clip first, so that the new sound joins it without a click.
-        codes = job.request.lead
-        silent = round(len(codes) * codec.sample_rate / codec.frame_rate) - len(
-            decoder.decode(codes)
-        )
-    for size in chain(CHUNK_FRAMES, repeat(CHUNK_FRAMES[-1])):
-        # One frame of look-ahead tells whether this chunk is the last.
-        loop.wait(job, done + size + 1)
-        outputs = job.outputs[done : done + size]
-        done += len(outputs)
-        last = job.done and done == len(job.outputs)
-        with torch.inference_mode():
-            parts = [decoder.decode(torch.tensor(outputs)[:, 1:])]
-            if last:
-                parts.append(decoder.flush())
+class Take:
+    """A job's sound, for whoever steps the loop. Only the last chunk has a `finish_reason`."""
+
+    def __init__(self, job: Job, codec: Codec) -> None:
+        self.job = job
+        self.finished = False
+        self._rate = codec.sample_rate
+        self._decoder = codec.stream()
+        self._sizes = chain(CHUNK_FRAMES, repeat(CHUNK_FRAMES[-1]))
+        self._done, self._next = 0, next(self._sizes)
+        self._silent = 0
+        if (lead := job.request.lead) is not None:
+            # The decoder hears the clip first, so that the new sound joins it without a click.
+            samples = round(len(lead) * codec.sample_rate / codec.frame_rate)
+            self._silent = samples - len(self._decoder.decode(lead))
+
+    @property
+    def due(self) -> int:
+        """How many outputs the next chunk needs. One of look-ahead tells if it is the last."""
+        return self._next + 1
+
+    @torch.inference_mode()
+    def chunk(self) -> Audio:
+        """Call this when the job is done or has `due` outputs. The chunk may be empty."""
+        outputs = self.job.outputs[self._done : self._next]
+        self._done, self._next = self._done + len(outputs), self._next + next(self._sizes)
+        self.finished = self.job.done and self._done == len(self.job.outputs)
+        parts = [self._decoder.decode(torch.tensor(outputs)[:, 1:])]
+        if self.finished:
+            parts.append(self._decoder.flush())
         waveform = torch.cat(parts).cpu()
-        waveform, silent = waveform[silent:], max(silent - len(waveform), 0)
-        if last:
-            yield Audio(waveform, codec.sample_rate, job.finish_reason)
-            return
-        if len(waveform):
-            yield Audio(waveform, codec.sample_rate)
+        waveform, self._silent = waveform[self._silent :], max(self._silent - len(waveform), 0)
+        reason = self.job.finish_reason if self.finished else None
+        return Audio(waveform, self._rate, reason, generated=True)
+
+
+def sound_chunks(loop: DecodeLoop, job: Job, codec: Codec) -> Iterator[Audio]:
+    """Step `loop` as far as each chunk needs."""
+    take = Take(job, codec)
+    while not take.finished:
+        loop.wait(job, take.due)
+        if len((chunk := take.chunk()).waveform) or take.finished:
+            yield chunk

@@ -42,6 +42,8 @@ class Layout(Component, ABC):
     markers: tuple[str, ...] = ()
     has_c0_rows: bool = True
     """Whether `c0` has an input row of its own, beside its share of the frame's embedding."""
+    ties_to_codec: bool = True
+    """Whether tables of the codec's own size start from its vectors."""
 
     def __init__(
         self, tokenizer: TextTokenizer, text_size: int, num_codebooks: int, codebook_size: int

@@ -18,9 +18,10 @@ from stepaudio.layers import Codebooks, Sampling
 from stepaudio.model.card import model_card
 from stepaudio.model.network import Model
 from stepaudio.model.profile import Profile
+from stepaudio.model.weights import load_weights
 from stepaudio.tokenizer import TextTokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 
 
@@ -46,8 +47,13 @@ def save_model(model: Model, codec: Codec, folder: str | Path, *, replace: bool 
         (draft / "README.md").write_text(model_card(model, codec), "utf-8")
 
 
-def load_model(source: str | Path, *, trust_code: bool = False) -> tuple[Model, Codec]:
-    """Load a model folder or hub repository: the network in float32 on the CPU, and its codec."""
+def load_model(
+    source: str | Path, *, trust_code: bool = False, narrow: bool = False
+) -> tuple[Model, Codec]:
+    """Load a model folder or hub repository: the network in float32 on the CPU, and its codec.
+
+    With `narrow`, the large matrices are bfloat16, for a caller that will not train them.
+    """
     folder = find_model(source)
     config, tokenizer = _read_description(folder)
     codec = load_codec(folder, trust_code=trust_code)
@@ -60,9 +66,8 @@ def load_model(source: str | Path, *, trust_code: bool = False) -> tuple[Model, 
         codec, **config["components"], saved_tokenizer=tokenizer, trust_code=trust_code
     )
     with loading(f"the weights in {folder}"):
-        safetensors.torch.load_model(model, folder / WEIGHTS)
-    profile = config["profile"]
-    model.profile = Profile(**profile | {"sampling": Sampling(**profile["sampling"])})
+        load_weights(model, folder / WEIGHTS, narrow)
+    model.profile = _profile_in(config)
     model.backbone.licence = config["backbone_licence"]
     return model, codec
 
@@ -70,9 +75,15 @@ def load_model(source: str | Path, *, trust_code: bool = False) -> tuple[Model, 
 def outline_model(source: str | Path, codes: Codebooks, *, trust_code: bool = False) -> Model:
     """The shapes of a folder's model. No weights are read."""
     config, tokenizer = _read_description(find_model(source))
-    return Model.outline(
+    model = Model.outline(
         codes, **config["components"], saved_tokenizer=tokenizer, trust_code=trust_code
     )
+    model.profile = _profile_in(config)
+    return model
+
+
+def _profile_in(config: dict[str, Any]) -> Profile:
+    return Profile(**config["profile"] | {"sampling": Sampling(**config["profile"]["sampling"])})
 
 
 def _read_description(folder: Path) -> tuple[dict[str, Any], TextTokenizer]:

@@ -118,7 +118,7 @@ class Model(nn.Module):
             num_codebooks=codes.count,
             codebook_size=codes.size,
         )
-        if arrangement.table_size != codes.size:
+        if arrangement.table_size != codes.size or not arrangement.ties_to_codec:
             codes = replace(codes, size=arrangement.table_size, vectors=None)
         codes = replace(codes, embedding=CodeEmbedding(codes, lm.width))
         depth = None
@@ -156,6 +156,10 @@ class Model(nn.Module):
                 parts[name] = [p for p in module.parameters() if p not in seen]
                 seen.update(parts[name])
         return parts
+
+    def blocks(self) -> list[nn.Module]:
+        """The repeated layers of the backbone and the predictor."""
+        return self.backbone.blocks() + (self.predictor.blocks() if self.predictor else [])
 
     def forward(self, batch: Batch, attend: Attention | None = None) -> Tensor:
         """The backbone's state at each position: [1, length, width].

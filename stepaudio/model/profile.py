@@ -1,8 +1,12 @@
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from stepaudio.errors import PromptError
 from stepaudio.layers import Sampling
+
+MOST_NOTED, FEWEST_REPEATS, LONGEST_NOTED = 10, 10, 80
 
 
 @dataclass
@@ -13,6 +17,10 @@ class Profile:
     """What its tasks teach, such as `speech` or `recognition`; None if that is not known."""
     speakers: list[str] = field(default_factory=list)
     """The names that a prompt may call without describing them."""
+    phrases: list[str] = field(default_factory=list)
+    """Short texts that recur in its training data. So do the `voices` and `sounds` below."""
+    voices: list[str] = field(default_factory=list)
+    sounds: list[str] = field(default_factory=list)
     sampling: Sampling = field(default_factory=Sampling)
     reference_frames: int = 0
     """The longest reference clip of its training."""
@@ -29,6 +37,15 @@ class Profile:
 
     def meet(self, speakers: Iterable[str]) -> None:
         self.speakers = sorted({*self.speakers, *speakers})
+
+    def note(
+        self, kind: Literal["phrases", "voices", "sounds"], seen: Iterable[str | None]
+    ) -> None:
+        """Keep the commonest short texts among those `seen`. A rare one might be private."""
+        known: list[str] = getattr(self, kind)
+        for text, count in Counter(filter(None, seen)).most_common(MOST_NOTED):
+            if count >= FEWEST_REPEATS and len(text) <= LONGEST_NOTED and text not in known:
+                known.append(text)
 
     def can(self, skill: str) -> bool:
         return self.skills is None or skill in self.skills

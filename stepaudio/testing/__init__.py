@@ -3,5 +3,13 @@
 from stepaudio.testing.codecs import check_codec
 from stepaudio.testing.layouts import check_layout
 from stepaudio.testing.networks import check_adaptor, check_backbone, check_predictor
+from stepaudio.testing.pipeline import check_pipeline
 
-__all__ = ["check_adaptor", "check_backbone", "check_codec", "check_layout", "check_predictor"]
+__all__ = [
+    "check_adaptor",
+    "check_backbone",
+    "check_codec",
+    "check_layout",
+    "check_pipeline",
+    "check_predictor",
+]

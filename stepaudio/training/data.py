@@ -2,34 +2,35 @@
 
 import logging
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning import LightningDataModule, Trainer
 
 from stepaudio.codecs import Codec, load_codec
-from stepaudio.curriculum import TEXT, Schedule, Stage
-from stepaudio.data.corpus import split
+from stepaudio.curriculum import REHEARSAL, REPLAYED, TEXT, Schedule, Stage
+from stepaudio.data.corpus import Corpus, split
 from stepaudio.data.feeds import Feed, Slot, TaskFeed, TextFeed
 from stepaudio.data.mixture import Mixture, token_shares
 from stepaudio.data.packing import WHOLE, Step, Thinning, deal
 from stepaudio.data.store import TokenStore
-from stepaudio.data.tasks import Task
+from stepaudio.data.tasks import Scene, Task
 from stepaudio.data.text import TextCorpus, require_text_files
-from stepaudio.errors import ConfigError, DataError, TrainingError
+from stepaudio.errors import ConfigError, DataError
 from stepaudio.layouts import Layout
 from stepaudio.model import Model, Profile
 from stepaudio.registry import Spec, build
+from stepaudio.training.loaders import StepData
+from stepaudio.training.rehearsal import Repertoire, sample_rehearsal
 from stepaudio.training.replay import sample_replay_text
 
 log = logging.getLogger(__name__)
 
 
-class CurriculumData(LightningDataModule):
+class CurriculumData(StepData):
     """Feeds every stage of a curriculum.
 
     Args:
@@ -48,9 +49,9 @@ class CurriculumData(LightningDataModule):
         seed: Fixes the order of the data.
         accept_changes: Resume although the curriculum or the data differs from the checkpoint's.
         trust_code: Import the codec's class that a store names, even if it is not installed.
+        upkeep_tasks: Optional tasks that are also left out unless the model has their skill.
+        rehearsal_tokens: The most to sample for a mixture's `rehearsal`; 0 leaves it out.
     """
-
-    trainer: Trainer
 
     def __init__(
         self,
@@ -68,25 +69,26 @@ class CurriculumData(LightningDataModule):
         seed: int = 0,
         accept_changes: bool = False,
         trust_code: bool = False,
+        upkeep_tasks: list[str] | None = None,
+        rehearsal_tokens: int = 8192,
     ) -> None:
-        super().__init__()
+        super().__init__(seed, accept_changes)
         if not train:
             raise ConfigError("Give --data.train STORE, a folder made by `stepaudio prepare`.")
         if not curriculum or min(micro_batch_tokens, validation_tokens, replay_tokens) < 1:
             raise ConfigError("The data needs a stage in `curriculum`, and positive token counts.")
         if not (0 <= frame_dropout < 1 and 0 < predictor_share <= 1):
             raise ConfigError("Give 0 ≤ data.frame_dropout < 1 and 0 < data.predictor_share ≤ 1.")
-        if not 0 <= seed < 2**32:
-            raise ConfigError(f"data.seed is {seed}. Give 0 to {2**32 - 1}.")
         self.stages = curriculum
         self.frame_dropout = frame_dropout
         self.predictor_share = predictor_share
         self.micro_batch_tokens = micro_batch_tokens
         self.validation_tokens = validation_tokens
         self.replay_tokens = replay_tokens
-        self.seed = seed
-        self.accept_changes = accept_changes
         self.trust_code = trust_code
+        self.upkeep_tasks = upkeep_tasks or []
+        self.optional_tasks = [*(optional_tasks or ()), *self.upkeep_tasks]
+        self.rehearsal_tokens = rehearsal_tokens
         self.text_files = [Path(path) for path in text or ()]
         require_text_files(self.text_files)
         self.corpus, self.held_out_corpus = split(
@@ -95,14 +97,15 @@ class CurriculumData(LightningDataModule):
         names = dict.fromkeys(name for stage in curriculum for name in stage.mixture)
         if unused := (tasks or {}).keys() - names.keys():
             raise ConfigError(f"No stage's `mixture` names the tasks {sorted(unused)}. Check them.")
-        self.tasks = {n: build(Task, (tasks or {}).get(n, n)) for n in names if n != TEXT}
+        self.tasks = {n: build(Task, (tasks or {}).get(n, n)) for n in names if n not in REPLAYED}
         self.shares = [
-            token_shares(stage, self.tasks, self.corpus, optional_tasks or ())
+            token_shares(stage, self.tasks, self.corpus, self.optional_tasks)
             for stage in curriculum
         ]
         if unfed := [n for n in self.tasks if not any(n in shares for shares in self.shares)]:
             log.warning("No record suits these optional tasks: %s.", ", ".join(unfed))
         self.text: TextCorpus | None = None
+        self.rehearsal: TokenStore | None = None
 
     def load_codec(self) -> Codec:
         return load_codec(self.corpus.stores[0].path, trust_code=self.trust_code)
@@ -116,11 +119,20 @@ class CurriculumData(LightningDataModule):
                     f"has {model.backbone.max_positions} positions. Lower it."
                 )
         self.layout: Layout = model.layout
+        self._repertoire = Repertoire(model.profile, self.corpus)
+        if needless := self._needless_for(model):
+            kept = [{n: w for n, w in s.mixture.items() if n not in needless} for s in self.stages]
+            self.shares = [
+                token_shares(
+                    replace(stage, mixture=mixture), self.tasks, self.corpus, self.optional_tasks
+                )
+                for stage, mixture in zip(self.stages, kept, strict=True)
+            ]
         self.mixture = Mixture(
             self.stages, self.shares, self.tasks, self.corpus, self.layout, self.seed
         )
 
-    def attach(self, model: Model) -> None:
+    def attach(self, model: Model, codec: Codec) -> None:
         """Get ready to feed `model`: its audio, its text, and what is held out."""
         self.lay_out(model)
         length = min(stage.length for stage in self.stages)
@@ -132,9 +144,15 @@ class CurriculumData(LightningDataModule):
             documents = len(self.text.sizes)
             needed = self.text.sizes[::-1].cumsum().searchsorted(self.validation_tokens) + 1
             border = documents - min(int(needed), documents // 2)
-            self.mixture.add_text(self.text, range(border))
+            self.mixture.supply(
+                TEXT, partial(TextFeed, self.text, range(border), self.layout, seed=self.seed)
+            )
             if border < documents:
                 feeds[TEXT] = TextFeed(self.text, range(border, documents), self.layout, length, 0)
+        if REHEARSAL in self.mixture.names:
+            self.rehearsal = self._rehearse(model, codec)
+            takes = (REHEARSAL, Scene(), Corpus([self.rehearsal]), self.layout)
+            self.mixture.supply(REHEARSAL, partial(TaskFeed, *takes, seed=self.seed))
         self.held_out: list[tuple[int, Slot]] = [
             (self.mixture.names.index(name), slot)
             for name, feed in feeds.items()
@@ -144,7 +162,7 @@ class CurriculumData(LightningDataModule):
     def describe(self, profile: Profile) -> None:
         """Note in a model's profile what this curriculum teaches."""
         for name in self.mixture.names:
-            if name != TEXT:
+            if name not in REPLAYED:
                 self.tasks[name].describe(profile, self.corpus)
         if len(sizes := self.corpus.column("text_bytes")[self.corpus.has("text")]):
             profile.passage_bytes = max(profile.passage_bytes, int(np.percentile(sizes, 90)))
@@ -153,12 +171,6 @@ class CurriculumData(LightningDataModule):
     @property
     def schedule(self) -> Schedule:
         return self.mixture.schedule
-
-    def train_dataloader(self) -> "_Steps":
-        return _Steps(self)
-
-    def val_dataloader(self) -> Any:
-        return _Once(self.held_out_step())
 
     def step(self, number: int) -> Step:
         thinning = Thinning(self.frame_dropout, self.predictor_share, (self.seed, number))
@@ -177,18 +189,11 @@ class CurriculumData(LightningDataModule):
             "train": [store.digest for store in self.corpus.stores],
             "validation": zlib.crc32(self.corpus.members.tobytes()),
             "text": None if self.text is None else self.text.digest,
+            "rehearsal": None if self.rehearsal is None else self.rehearsal.digest,
             "frame_dropout": self.frame_dropout,
             "predictor_share": self.predictor_share,
             "seed": self.seed,
         }
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        changed = [name for name, now in self.state_dict().items() if state_dict.get(name) != now]
-        if changed and not self.accept_changes:
-            raise TrainingError(
-                f"The checkpoint was made with another data.{', data.'.join(changed)}. Restore "
-                "that, or pass --data.accept_changes true to go on from its step regardless."
-            )
 
     def _deal(self, slots: list[tuple[int, Slot]], sharing: int, thinning: Thinning) -> Step:
         hand, hands = self.trainer.global_rank // sharing, self.trainer.world_size // sharing
@@ -205,10 +210,30 @@ class CurriculumData(LightningDataModule):
                     feeds[name] = TaskFeed(name, task, corpus, self.layout, length, seed=0)
         return feeds
 
+    def _needless_for(self, model: Model) -> set[str]:
+        upkeep = self.tasks.keys() & self.upkeep_tasks
+        needless = {
+            name for name in upkeep if not all(map(model.profile.can, self.tasks[name].skills))
+        }
+        if not model.backbone.has_text_head:
+            needless.add(TEXT)
+        if not (self._repertoire and self.rehearsal_tokens > 0):
+            needless.add(REHEARSAL)
+        return needless & {name for shares in self.shares for name in shares}
+
+    def _rehearse(self, model: Model, codec: Codec) -> TokenStore:
+        path = Path(self.trainer.default_root_dir) / "rehearsal"
+        if self.trainer.is_global_zero and not path.exists():
+            tokens = min(self.mixture.tokens_of(REHEARSAL), self.rehearsal_tokens)
+            prompts, device = self._repertoire.prompts(self.seed), self.trainer.strategy.root_device
+            sample_rehearsal(model, codec, prompts, tokens, path, device)
+        self.trainer.strategy.barrier()
+        return TokenStore(path)
+
     def _replay(self, model: Model) -> Path:
         path = Path(self.trainer.default_root_dir) / "replay.jsonl"
         if self.trainer.is_global_zero and not path.exists():
-            tokens = min(self.mixture.text_tokens, self.replay_tokens) + self.validation_tokens
+            tokens = min(self.mixture.tokens_of(TEXT), self.replay_tokens) + self.validation_tokens
             sample_replay_text(model, path, tokens, self.seed, self.trainer.strategy.root_device)
         self.trainer.strategy.barrier()
         return path
@@ -216,24 +241,3 @@ class CurriculumData(LightningDataModule):
 
 def _content_of(stage: Stage) -> dict[str, Any]:
     return {name: value for name, value in asdict(stage).items() if name != "context_ranks"}
-
-
-class _Steps:
-    """The steps that remain. With no length, Lightning takes them as one long epoch."""
-
-    def __init__(self, data: CurriculumData) -> None:
-        self._data = data
-
-    def __iter__(self) -> Iterator[Step]:
-        for step in range(self._data.trainer.global_step, len(self._data.schedule)):
-            yield self._data.step(step)
-
-
-class _Once:
-    """One step as a loader. Lightning would take a list or a tuple for several loaders."""
-
-    def __init__(self, step: Step) -> None:
-        self._step = step
-
-    def __iter__(self) -> Iterator[Step]:
-        yield self._step

@@ -5,10 +5,12 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 from lightning import LightningDataModule, LightningModule
+from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy
 from torch import Tensor
 
-from stepaudio.errors import TrainingError
+from stepaudio.errors import ConfigError, TrainingError
 from stepaudio.files import require_version
 
 CHECKPOINT_VERSION = 2
@@ -41,7 +43,19 @@ class Training(LightningModule, ABC):
         """What the progress bar calls the step that was just taken."""
         return "Training"
 
-    def limit_steps(self, steps: int) -> None:
+    @property
+    def product_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
+
+    def allow_only_ddp(self) -> None:
+        if isinstance(self.trainer.strategy, ModelParallelStrategy):
+            raise ConfigError(f"{type(self).__name__} is not sharded. Use --trainer.strategy ddp.")
+
+    def plan_steps(self, steps: int) -> None:
+        """Tell the trainer, in `setup`, how many steps the run has."""
+        if isinstance(self.trainer.strategy, DDPStrategy):
+            # DDP wraps every parameter as trainable, and a stage or a batch uses only some.
+            self.trainer.strategy._ddp_kwargs["find_unused_parameters"] = True
         if not 0 <= self.trainer.max_steps < steps:
             self.trainer.fit_loop.epoch_loop.max_steps = steps
 

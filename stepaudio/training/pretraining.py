@@ -111,23 +111,28 @@ class Pretraining(Training):
         moment = self.data.schedule[self.global_step - 1]
         return f"Stage {moment.index + 1} {moment.stage.name}"
 
+    @property
+    def narrow(self) -> bool:
+        """Whether the large matrices of `init_from` never train, and may be held in bfloat16."""
+        return False
+
     def setup(self, stage: str) -> None:
         torch.manual_seed(self.data.seed)
         self.model, codec = self._build()
         # Outside the module tree, the codec stays out of checkpoints, DDP and train mode.
         self.__dict__["codec"] = codec
         self.codec: Codec
-        self.data.attach(self.model)
+        self.data.attach(self.model, codec)
         profile = self.model.profile
         if self.init_from is None:
             profile.skills = []
         profile.sampling = self.sampling or profile.sampling
+        any_reference = profile.can("cloning") and not profile.reference_frames
         self.data.describe(profile)
-        self.limit_steps(len(self.data.schedule))
+        if any_reference and self.init_from is not None:
+            profile.reference_frames = 0
+        self.plan_steps(len(self.data.schedule))
         self._groups = self._context_groups()
-        if isinstance(self.trainer.strategy, DDPStrategy):
-            # DDP wraps every parameter as trainable, and a stage or a batch uses only some.
-            self.trainer.strategy._ddp_kwargs["find_unused_parameters"] = True
 
     def outline(self, codes: Codebooks) -> Model:
         """Build the model with shapes and no weights, in place of `setup`."""
@@ -135,18 +140,22 @@ class Pretraining(Training):
             self.model = Model.outline(codes, **self.components)
         else:
             self.model = outline_model(self.init_from, codes, trust_code=self.trust_code)
+        self.adapt(self.model)
         return self.model
+
+    def adapt(self, model: Model) -> None:
+        """Add what only training needs, before the model is sharded or compiled."""
 
     def configure_model(self) -> None:
         self.__dict__["runner"] = Runner(self.model)
         self.runner: Runner
+        self.adapt(self.model)
         if self.recomputes:
             self.runner.recompute_blocks()
         if self.compiles:
             self.runner.compile_blocks()
         if isinstance(strategy := self.trainer.strategy, FSDP2Strategy):
-            is_mixed = self.trainer.precision == "bf16-mixed"
-            self.runner.shard(strategy.mesh, torch.bfloat16 if is_mixed else torch.float32)
+            self.runner.shard(strategy.mesh, self.product_dtype)
 
     def configure_callbacks(self) -> list[Callback]:
         return [Freeze(), Detach(), ResidualWeight(), LearningRate(), Throughput(), AudioSamples()]
@@ -246,7 +255,7 @@ class Pretraining(Training):
         if self.init_from is None:
             codec = self.data.load_codec()
             return Model.assemble(codec, **self.components), codec
-        model, codec = load_model(self.init_from, trust_code=self.trust_code)
+        model, codec = load_model(self.init_from, trust_code=self.trust_code, narrow=self.narrow)
         store = self.data.corpus.stores[0]
         if store.fingerprint != codec.fingerprint:
             raise CodecMismatchError(

@@ -38,12 +38,12 @@ class Runner(nn.Module):
         return loss + sum(0 * p.flatten()[0] for p in touched if p.requires_grad)
 
     def recompute_blocks(self) -> None:
-        for block in self._blocks():
+        for block in self.model.blocks():
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def compile_blocks(self) -> None:
         """Equal blocks share their compiled code, so this takes no longer for a deeper model."""
-        for block in self._blocks():
+        for block in self.model.blocks():
             block.compile(dynamic=True)
 
     def shard(self, mesh: DeviceMesh, dtype: torch.dtype) -> None:
@@ -85,10 +85,6 @@ class Runner(nn.Module):
                 weight = weight.full_tensor().to("cpu" if keep else "meta", copy=True)
             tensors[id(shape)] = nn.Parameter(weight.detach())
         return deepcopy(skeleton, tensors)
-
-    def _blocks(self) -> list[nn.Module]:
-        networks = filter(None, [self.model.backbone, self.model.predictor])
-        return [block for network in networks for block in network.blocks()]
 
 
 def _shared_parts(model: Model) -> dict[int, Any]:

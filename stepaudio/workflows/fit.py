@@ -22,6 +22,7 @@ def fit(arguments: Sequence[str]) -> Trainer:
         # Every logged figure is already summed over the ranks.
         warnings.filterwarnings("ignore", ".*sync_dist=True")
         warnings.filterwarnings("ignore", "torch.distributed is disabled")
+        warnings.filterwarnings("ignore", r".*module\(s\) in eval mode")
         cli = _FitCLI("fit", arguments)
         cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=cli.checkpoint)
     return cli.trainer

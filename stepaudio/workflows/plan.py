@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stepaudio.curriculum import TEXT, Stage
+from stepaudio.curriculum import REHEARSAL, REPLAYED, TEXT, Stage
 from stepaudio.data.text import TextCorpus
 from stepaudio.errors import ConfigError
 from stepaudio.layers import Codebooks
@@ -19,6 +19,7 @@ from stepaudio.model import Model
 from stepaudio.training import CurriculumData, FSDP2Strategy, Pretraining
 from stepaudio.training.memory import Load, Setting, count, peak_bytes
 from stepaudio.training.optimizers import parameter_groups
+from stepaudio.workflows.pages import columns
 from stepaudio.workflows.recipe_cli import RecipeCLI
 
 MIMI = {"num_codebooks": 16, "codebook_size": 2048, "vector_width": 256}
@@ -56,13 +57,15 @@ class Plan:
             ),
             ["Memory per device, GB", *(f"{p.gigabytes:.1f}" for p in self.stages)],
         ]
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        table = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
         ranks = self.setting.ranks
         way = "FSDP2" if self.setting.sharded else "DDP"
         devices = "one device" if ranks == 1 else f"{ranks} devices with {way}"
         precision = "bf16-mixed" if self.setting.mixed else "float32"
-        lines = [f"{self.parameters:,} parameters, on {devices}, in {precision}.", "", *table]
+        lines = [
+            f"{self.parameters:,} parameters, on {devices}, in {precision}.",
+            "",
+            columns(rows),
+        ]
         if not self.has_data:
             lines += ["", "This assumes Mimi's codes. Give --data.train STORE to count passes."]
         return "\n".join(lines)
@@ -84,7 +87,11 @@ def plan(arguments: Sequence[str]) -> Plan:
     moments = _moments_kept(module, model)
     for index, stage in enumerate(cli.stages):
         learning = {p for part in parts if stage.train.get(part) for p in parts[part]}
-        steps = None if stage.tokens is None else math.ceil(stage.tokens / stage.tokens_per_step)
+        steps = (
+            None
+            if stage.tokens is None or stage.passes
+            else math.ceil(stage.tokens / stage.tokens_per_step)
+        )
         targets, frames = _shares(data, index) if data else (1.0, 1 - _text_share(stage))
         # The predictor gets no gradient from a stage that only listens.
         moving = learning - set(() if frames else parts.get("predictor", ()))
@@ -143,7 +150,7 @@ class _Passes:
         }
         if TEXT in data.mixture.names:
             tokens = data.schedule.steps[index] * data.stages[index].tokens_per_step
-            size = self._text_tokens or min(data.mixture.text_tokens, data.replay_tokens)
+            size = self._text_tokens or min(data.mixture.tokens_of(TEXT), data.replay_tokens)
             name = "the text" if self._text_tokens else "the LLM's own text"
             passes[name] = data.shares[index].get(TEXT, 0) * tokens / size
         return passes
@@ -175,7 +182,7 @@ def _longest(data: CurriculumData | None, index: int, stage: Stage) -> int:
     """A micro-batch holds at least one example."""
     if data is None:
         return stage.length
-    feeds = [data.mixture.feed(name, index) for name in data.shares[index] if name != TEXT]
+    feeds = [data.mixture.feed(name, index) for name in data.shares[index] if name not in REPLAYED]
     return max((int(feed.cycle.sizes.max()) for feed in feeds), default=0)
 
 
@@ -186,8 +193,9 @@ def _text_share(stage: Stage) -> float:
 def _shares(data: CurriculumData, index: int) -> tuple[float, float]:
     """The shares of a stage's positions that are targets, and frames to predict."""
     shares = data.shares[index]
-    targets, frames = shares.get(TEXT, 0), 0.0
-    for name in shares.keys() - {TEXT}:
+    frames = shares.get(REHEARSAL, 0)
+    targets = frames + shares.get(TEXT, 0)
+    for name in shares.keys() - REPLAYED:
         feed = data.mixture.feed(name, index)
         batch = Batch.pack(list(islice(feed.examples(0, feed.cycle.total), SAMPLED_EXAMPLES)))
         spoken = batch.supervised & (batch.tokens >= data.layout.first_code)

@@ -28,6 +28,7 @@ class Mimi(Codec):
 
     licence = "CC-BY-4.0 (Mimi, by Kyutai)"
     causal = True
+    nested = True
 
     def __init__(
         self, pretrained: str = "kyutai/mimi", revision: str | None = None, num_codebooks: int = 16
@@ -52,18 +53,10 @@ class Mimi(Codec):
         self.codebook_size = config.codebook_size
         self._decoder_dtype = torch.float32
 
-    @torch.no_grad()
     def encode(self, waveform: Tensor, lengths: Tensor | None = None) -> Tensor:
-        batch, samples = waveform.shape
-        shape = (batch, self.frames_for(samples), self.num_codebooks)
-        codes = torch.zeros(shape, dtype=torch.long, device=self.device)
-        # Row by row, so that not even rounding lets a batch change a clip's codes.
-        for row, clip in enumerate(waveform.to(self.device, torch.float32)):
-            if length := samples if lengths is None else int(lengths[row]):
-                with torch.autocast(self.device.type, enabled=False):
-                    clip_codes = self._encoder(clip[:length, None], Past())
-                codes[row, : len(clip_codes)] = clip_codes
-        return codes
+        return self.encode_each(
+            waveform, lengths, lambda clip: self._encoder(clip[:, None], Past())
+        )
 
     @torch.no_grad()
     def encode_many(self, clips: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:

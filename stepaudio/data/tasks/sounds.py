@@ -6,7 +6,7 @@ from numpy.random import Generator
 from stepaudio.data.corpus import Corpus
 from stepaudio.data.tasks.base import Performance, SpeakingTask
 from stepaudio.model import Profile
-from stepaudio.prompt import Cue, Prompt, Speaker
+from stepaudio.prompt import Cue, Event, Prompt, Speaker, Words
 
 PROMPTS_READ_FOR_NAMES = 20_000
 
@@ -22,6 +22,12 @@ class Sound(SpeakingTask):
 
     def perform(self, corpus: Corpus, index: int, random: Generator) -> Performance:
         return Performance(_cued(corpus, index), corpus.codes(index))
+
+    def describe(self, profile: Profile, corpus: Corpus) -> None:
+        super().describe(profile, corpus)
+        profile.note(
+            "sounds", (record.caption for record in corpus.only(self.select(corpus)).sample())
+        )
 
 
 class Continuation(SpeakingTask):
@@ -86,11 +92,15 @@ class Scene(SpeakingTask):
         super().describe(profile, corpus)
         scenes = np.flatnonzero(self.select(corpus) & corpus.members)
         names: set[str] = set()
+        events: list[Event] = []
         for index in scenes[:: len(scenes) // PROMPTS_READ_FOR_NAMES + 1]:
             prompt = _written(corpus, index)
             called = {event.name for event in prompt.script if isinstance(event, Speaker)}
             names |= called - {role.name for role in prompt.roles}
+            events += prompt.script
         profile.meet(names)
+        profile.note("phrases", (event.text for event in events if isinstance(event, Words)))
+        profile.note("sounds", (event.text for event in events if isinstance(event, Cue)))
 
 
 def _cued(corpus: Corpus, index: int) -> Prompt:

@@ -54,7 +54,11 @@ class Speech(SpeakingTask):
 
     def describe(self, profile: Profile, corpus: Corpus) -> None:
         super().describe(profile, corpus)
-        profile.meet(corpus.only(self.select(corpus)).speaker_names())
+        usable = corpus.only(self.select(corpus))
+        profile.meet(usable.speaker_names())
+        records = usable.sample()
+        profile.note("phrases", (record.text for record in records))
+        profile.note("voices", (record.voice for record in records if self.described))
 
 
 class Ambience(Speech):

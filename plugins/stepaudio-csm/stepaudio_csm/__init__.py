@@ -1,0 +1,1 @@
+"""Sesame's CSM, and its descendants in transformers' format, as stepaudio models."""

@@ -1,0 +1,31 @@
+"""Reading a model's weights, with no more than one tensor in memory twice."""
+
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+from stepaudio.model.network import Model
+
+
+@torch.no_grad()
+def load_weights(model: Model, path: Path, narrow: bool) -> None:
+    """With `narrow`, the backbone's matrices and those of the predictor's blocks are bfloat16."""
+    own = model.state_dict(keep_vars=True)
+    with safe_open(path, "pt") as file:
+        names = file.keys()
+    # A tensor with several names is stored under one of them.
+    found = {own[name] for name in names if name in own}
+    if wrong := [n for n in names if n not in own] + [n for n in own if own[n] not in found]:
+        raise ValueError(f"{wrong[0]} is missing, or is no tensor of this model.")
+    large = [model.backbone, *(model.predictor.blocks() if model.predictor else ())]
+    narrowed = {p for part in large for p in part.parameters() if p.ndim == 2 and narrow}
+    for name in names:
+        # The pages of an open file count as the process's memory.
+        with safe_open(path, "pt") as file:
+            saved, tensor = file.get_tensor(name), own[name]
+            if saved.shape != tensor.shape:
+                raise ValueError(f"{name} is {list(saved.shape)}, not {list(tensor.shape)}.")
+            tensor.data = saved.to(
+                torch.bfloat16 if tensor in narrowed else tensor.dtype, copy=True
+            )

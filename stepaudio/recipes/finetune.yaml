@@ -1,0 +1,29 @@
+# Adds your voices to a model, and keeps what it knew. Give --model.init_from MODEL.
+# For LoRA, add --model.lora_rank 16. It needs no text corpus and none of the model's old data.
+trainer:
+  val_check_interval: 100
+model:
+  class_path: stepaudio.training.Finetuning
+data:
+  tasks:
+    speech: {name: speech, described: 0.05, anonymous: 0.0}
+  upkeep_tasks: [recognition, cloning]
+  frame_dropout: 0.1
+  predictor_share: 0.5
+  micro_batch_tokens: 256
+  validation_tokens: 512
+  replay_tokens: 8192
+  curriculum:
+    - name: fine-tune
+      # Whichever comes first.
+      passes: 16
+      tokens: 2.0e+6
+      mixture: {speech: 8, rehearsal: 8, text: 2, cloning: 2, recognition: 1}
+      train:
+        {backbone: 1, embeddings: 2, adaptor: 1, input_rows: 2, output_rows: 2, predictor: 2}
+      residual_weight: 0.2
+      learning_rate: 4.0e-5
+      final_learning_rate: 2.0e-6
+      warmup: 0.1
+      tokens_per_step: 512
+      length: 512
