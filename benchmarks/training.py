@@ -46,7 +46,7 @@ def report(name: str, **figures: object) -> None:
 
 
 def identical_work(terms: Terms, rounds: int) -> None:
-    terms = replace(terms, steps=UNTIMED_STEPS + 5, micro_batch_tokens=1100)
+    terms = replace(terms, steps=UNTIMED_STEPS + 8, micro_batch_tokens=1100)
     runs = [(alone(peer.train, terms), alone(ours.train, terms)) for _ in range(rounds)]
     assert len({side["frames"] for run in runs for side in run}) == 1
     for figure in ("frames_per_s", "peak_mb"):

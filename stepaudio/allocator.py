@@ -8,9 +8,9 @@ import platform
 def keep_freed_memory() -> None:
     """Stop glibc from handing large blocks back: each new tensor would fault its pages in."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**30)
+        trim_threshold, mmap_threshold, never = -1, -3, -1
+        ctypes.CDLL(None).mallopt(trim_threshold, never)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**30)
 
 
 def release_freed_memory() -> None:

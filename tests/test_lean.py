@@ -22,6 +22,10 @@ CASES = {
         [(2, 4, 9, 8), (2, 2, 9, 8), (2, 2, 9, 8)],
     ),
 }
+CASES["short attention"] = (
+    lambda *inputs: lean.ShortAttention.apply(*inputs, 0.7),
+    *CASES["attention"][1:],
+)
 
 
 @pytest.mark.parametrize("mixed", [False, True])

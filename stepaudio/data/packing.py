@@ -34,6 +34,8 @@ class Thinning(NamedTuple):
 
 
 WHOLE = Thinning()
+SLACK = 0.2
+"""The share by which a step may overrun its micro-batches, rather than take one more."""
 
 
 def deal(
@@ -73,7 +75,7 @@ def _pack(slots: Mapping[int, tuple[int, Slot]], layout: Layout, thinning: Thinn
 
 def _balance(lengths: Sequence[int], size: int, ranks: int) -> list[list[int]]:
     """Sort items into a multiple of `ranks` bins of even load: the longest to the lightest."""
-    count = ranks * max(math.ceil(min(sum(lengths) / size, len(lengths)) / ranks), 1)
+    count = ranks * max(math.ceil(min(sum(lengths) / size - SLACK, len(lengths)) / ranks), 1)
     bins: list[list[int]] = [[] for _ in range(count)]
     loads = [(0, number) for number in range(count)]
     for item in sorted(range(len(lengths)), key=lambda item: -lengths[item]):

@@ -58,6 +58,8 @@ def causal_attention(
     is_plain = scoring.cap is None and length <= (scoring.window or length)
     if query.is_cpu and lean.is_training(query) and torch.is_autocast_enabled("cpu"):
         # The CPU kernel's backward pass is several times slower in bfloat16.
+        if is_plain and length <= lean.SHORT and query.dtype == key.dtype == value.dtype:
+            return lean.ShortAttention.apply(query, key, value, scoring.scale)
         if is_plain and query.shape[-1] == value.shape[-1]:
             return lean.CpuAttention.apply(query, key, value, scoring.scale)
         with torch.autocast("cpu", enabled=False):

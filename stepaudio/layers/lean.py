@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+SHORT = 256
+
 
 def is_training(x: Tensor) -> bool:
     """Whether these forms pay. A compiler finds its own."""
@@ -76,3 +78,34 @@ class CpuAttention(torch.autograd.Function):
         wide = (x.float() for x in (pull, *ctx.saved_tensors))
         backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
         return *backward(*wide, 0.0, True, scale=ctx.scale), None
+
+
+class ShortAttention(torch.autograd.Function):
+    """The same as plain products, which on a CPU are faster still for up to `SHORT` positions.
+
+    Only the scores are made in float32: in bfloat16, an LLM's large ones would blur.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        batch, heads, length, width = query.shape
+        ctx.shapes, ctx.scale = (query.shape, key.shape, value.shape), scale or width**-0.5
+        # As rows of one matrix, the heads of a group share their keys.
+        groups = batch * key.shape[1]
+        query, key, value = (x.reshape(groups, -1, x.shape[-1]) for x in (query, key, value))
+        mask = torch.full((length, length), -torch.inf).triu(1).repeat(query.shape[1] // length, 1)
+        with torch.autocast("cpu", enabled=False):
+            scores = torch.baddbmm(mask, query.float(), key.float().mT, alpha=ctx.scale)
+            shares = scores.softmax(-1).to(value.dtype)
+            ctx.save_for_backward(query, key, value, shares)
+            return (shares @ value).view(batch, heads, length, -1)
+
+    @staticmethod
+    def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, ...]:
+        query, key, value, shares = ctx.saved_tensors
+        pull = pull.reshape(*shares.shape[:2], -1)
+        with torch.autocast("cpu", enabled=False):
+            of_scores = torch._softmax_backward_data(pull @ value.mT, shares, -1, shares.dtype)
+            of_scores *= ctx.scale
+            found = (of_scores @ key, of_scores.mT @ query, shares.mT @ pull)
+        return *(x.view(shape) for x, shape in zip(found, ctx.shapes, strict=True)), None

@@ -4,6 +4,8 @@ trainer:
   val_check_interval: 100
 model:
   class_path: stepaudio.training.Finetuning
+  init_args:
+    reference_width: 512
 data:
   tasks:
     speech: {name: speech, described: 0.05, anonymous: 0.0}
@@ -16,14 +18,14 @@ data:
   curriculum:
     - name: fine-tune
       # Whichever comes first.
-      passes: 16
+      passes: 20
       tokens: 2.0e+6
       mixture: {speech: 8, rehearsal: 8, text: 2, cloning: 2, recognition: 1}
       train:
-        {backbone: 1, embeddings: 2, adaptor: 1, input_rows: 2, output_rows: 2, predictor: 2}
-      residual_weight: 0.2
-      learning_rate: 4.0e-5
-      final_learning_rate: 2.0e-6
+        {backbone: 1, embeddings: 4, adaptor: 1, input_rows: 4, output_rows: 4, predictor: 4}
+      residual_weight: 0.3
+      learning_rate: 1.2e-4
+      final_learning_rate: 6.0e-6
       warmup: 0.1
       tokens_per_step: 512
       length: 512

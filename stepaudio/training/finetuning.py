@@ -28,9 +28,17 @@ class Finetuning(Pretraining):
         lora_rank: If above 0, train only adapters of this rank on the blocks of the backbone and
             the predictor. They are merged into the exported weights.
         lora_gain: The adapters' learning rate over their part's.
+        reference_width: If set, a stage's rates are for parts of this width. A part twice as wide
+            gets half, so that one recipe moves small and large models about equally.
     """
 
-    def __init__(self, lora_rank: int = 0, lora_gain: float = 10.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        lora_rank: int = 0,
+        lora_gain: float = 10.0,
+        reference_width: int | None = None,
+        **kwargs: Any,
+    ) -> None:
         if kwargs.get("init_from") is None:
             raise ConfigError("Give --model.init_from MODEL, the model folder to fine-tune.")
         if lora_rank < 0 or lora_gain <= 0:
@@ -38,6 +46,7 @@ class Finetuning(Pretraining):
         super().__init__(**kwargs)
         self.lora_rank = lora_rank
         self.lora_gain = lora_gain
+        self.reference_width = reference_width
         # With LoRA, a checkpoint leaves out the frozen weights.
         self.strict_loading = not lora_rank
 
@@ -65,9 +74,9 @@ class Finetuning(Pretraining):
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         optimizers = super().configure_optimizers()
-        for optimizer in optimizers if self.lora_rank else ():
+        for optimizer in optimizers:
             for group in optimizer.param_groups:
-                group["gain"] = self.lora_gain * group.get("gain", 1.0)
+                group["gain"] = self._gain(group["part"]) * group.get("gain", 1.0)
         return optimizers
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -101,6 +110,17 @@ class Finetuning(Pretraining):
         model.profile = self.model.profile
         model.profile.steps = self.global_step
         return save_model(model, self.codec, folder, replace=True)
+
+    def _gain(self, part: str) -> float:
+        gain = self.lora_gain if self.lora_rank else 1.0
+        if self.reference_width is None:
+            return gain
+        predictor, width = self.model.predictor, self.model.backbone.width
+        if part == "predictor" and predictor is not None:
+            # The gains of its norms are as wide as it is.
+            gains = (p for block in predictor.blocks() for p in block.parameters() if p.ndim == 1)
+            width = len(next(gains, range(width)))
+        return gain * self.reference_width / width
 
     def _add_lora(self, model: Model) -> "LoraModel":
         # peft takes a second to import.

@@ -9,12 +9,12 @@ from stepaudio.layers.softmax import LOGITS_AT_ONCE
 from stepaudio.model import Model
 
 FLOAT = 4
-KEPT_PER_EDGE = {True: 3.3, False: 4.0}
+KEPT_PER_EDGE = {True: 2.6, False: 4.0}
 """Bytes that a block keeps for each input and output of its matrices, by whether it is mixed.
 
 These, and the two below, are fitted to runs on a CPU.
 """
-RUNTIME = 1.0e9
+RUNTIME = 1.4e9
 """Python, the libraries and the codec; on a GPU, its context and workspaces."""
 SLACK = 1.35
 """What the allocator cannot reuse, among tensors that come and go."""
@@ -37,10 +37,10 @@ class Load:
     """Parameters with a gradient."""
     optimizer_floats: int
     """The optimizer's state, which stays once a stage has made it."""
-    positions: int
+    positions: float
     """In a micro-batch, as are the next two."""
-    targets: int
-    frames: int
+    targets: float
+    frames: float
     accumulates: bool
 
 

@@ -2,28 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from stepaudio.curriculum import REHEARSAL, REPLAYED, TEXT, Stage
+from stepaudio.curriculum import TEXT, Stage
 from stepaudio.data.text import TextCorpus
 from stepaudio.errors import ConfigError
 from stepaudio.layers import Codebooks
-from stepaudio.layouts import Batch
 from stepaudio.model import Model
-from stepaudio.training import CurriculumData, FSDP2Strategy, Pretraining
+from stepaudio.training import FSDP2Strategy, Pretraining
 from stepaudio.training.memory import Load, Setting, count, peak_bytes
 from stepaudio.training.optimizers import parameter_groups
+from stepaudio.training.usage import usage_of, usual_usage
 from stepaudio.workflows.pages import columns
 from stepaudio.workflows.recipe_cli import RecipeCLI
 
 MIMI = {"num_codebooks": 16, "codebook_size": 2048, "vector_width": 256}
-SAMPLED_EXAMPLES = 64
 
 
 @dataclass
@@ -33,7 +30,7 @@ class StagePlan:
     """None if the budget is in passes, and there is no store to pass over."""
     trainable: int
     gigabytes: float
-    passes: dict[str, float] = field(default_factory=dict)
+    passes: dict[str, float]
 
 
 @dataclass
@@ -81,38 +78,35 @@ def plan(arguments: Sequence[str]) -> Plan:
     vectors = torch.empty(shape, device="meta") if shape[-1] else None
     model = module.outline(Codebooks(shape[0], shape[1], vectors))
     setting = _setting(cli.config.trainer, module)
-    passes = _Passes(data, model, Path(cli.config.trainer.default_root_dir)) if data else None
+    text = None
+    if data:
+        data.lay_out(model)
+        if data.text_files and TEXT in data.mixture.names:
+            # In the run's own cache, so that `fit` need not tokenise it again.
+            cache = Path(cli.config.trainer.default_root_dir) / "text"
+            text = TextCorpus(data.text_files, model.layout.tokenizer, cache)
 
-    plans, stateful, parts = [], set(), module.learning_parts()
-    moments = _moments_kept(module, model)
+    plans, parts = [], module.learning_parts()
+    moments, stateful = _moments_kept(module, model), set()
     for index, stage in enumerate(cli.stages):
+        use = usage_of(data, index, text) if data else usual_usage(stage)
         learning = {p for part in parts if stage.train.get(part) for p in parts[part]}
-        steps = (
-            None
-            if stage.tokens is None or stage.passes
-            else math.ceil(stage.tokens / stage.tokens_per_step)
-        )
-        targets, frames = _shares(data, index) if data else (1.0, 1 - _text_share(stage))
         # The predictor gets no gradient from a stage that only listens.
-        moving = learning - set(() if frames else parts.get("predictor", ()))
+        moving = learning - set(() if use.frames else parts.get("predictor", ()))
         stateful |= moving
-        sharing = stage.sharing(setting.ranks)
         own = stage.tokens_per_step / setting.ranks
         batches = math.ceil(own / options.micro_batch_tokens)
-        positions = max(own / batches, _longest(data, index, stage) / sharing)
+        positions = max(own / batches, use.longest / stage.sharing(setting.ranks))
         load = Load(
             count(moving),
             sum(moments[p] * p.numel() for p in stateful),
-            round(positions),
-            round(positions * targets),
-            round(positions * frames * options.predictor_share),
+            positions,
+            positions * use.targets,
+            positions * use.frames * options.predictor_share,
             batches > 1,
         )
-        plans.append(
-            StagePlan(stage, steps, count(learning), peak_bytes(model, setting, load) / 1e9)
-        )
-        if data and passes:
-            plans[-1].steps, plans[-1].passes = data.schedule.steps[index], passes.of(index)
+        gigabytes = peak_bytes(model, setting, load) / 1e9
+        plans.append(StagePlan(stage, use.steps, count(learning), gigabytes, use.passes))
     return Plan(count(model.parameters()), setting, plans, data is not None)
 
 
@@ -128,32 +122,6 @@ class _PlanCLI(RecipeCLI):
         ]
         options = vars(built.data) | {"curriculum": self.stages}
         self.datamodule: Any = self.module_class.data_class(**options) if options["train"] else None
-
-
-class _Passes:
-    def __init__(self, data: CurriculumData, model: Model, run: Path) -> None:
-        data.lay_out(model)
-        self._data = data
-        self._text_tokens = 0
-        if data.text_files and TEXT in data.mixture.names:
-            # In the run's own cache, so that `fit` need not tokenise it again.
-            text = TextCorpus(data.text_files, model.layout.tokenizer, run / "text")
-            self._text_tokens = int(text.sizes.sum())
-
-    def of(self, index: int) -> dict[str, float]:
-        data, corpus = self._data, self._data.corpus
-        borders = np.cumsum([len(store) for store in corpus.stores])[:-1]
-        draws, members = (np.split(x, borders) for x in (data.mixture.draws(index), corpus.members))
-        passes = {
-            str(store.path): float(drawn.sum() / max(used.sum(), 1))
-            for store, drawn, used in zip(corpus.stores, draws, members, strict=True)
-        }
-        if TEXT in data.mixture.names:
-            tokens = data.schedule.steps[index] * data.stages[index].tokens_per_step
-            size = self._text_tokens or min(data.mixture.tokens_of(TEXT), data.replay_tokens)
-            name = "the text" if self._text_tokens else "the LLM's own text"
-            passes[name] = data.shares[index].get(TEXT, 0) * tokens / size
-        return passes
 
 
 def _setting(trainer: Any, module: Pretraining) -> Setting:
@@ -176,29 +144,3 @@ def _moments_kept(module: Pretraining, model: Model) -> dict[torch.Tensor, int]:
     return {
         p: kept for kept, own in zip((2, 1), groups, strict=True) for g in own for p in g["params"]
     }
-
-
-def _longest(data: CurriculumData | None, index: int, stage: Stage) -> int:
-    """A micro-batch holds at least one example."""
-    if data is None:
-        return stage.length
-    feeds = [data.mixture.feed(name, index) for name in data.shares[index] if name not in REPLAYED]
-    return max((int(feed.cycle.sizes.max()) for feed in feeds), default=0)
-
-
-def _text_share(stage: Stage) -> float:
-    return stage.mixture.get(TEXT, 0) / sum(stage.mixture.values())
-
-
-def _shares(data: CurriculumData, index: int) -> tuple[float, float]:
-    """The shares of a stage's positions that are targets, and frames to predict."""
-    shares = data.shares[index]
-    frames = shares.get(REHEARSAL, 0)
-    targets = frames + shares.get(TEXT, 0)
-    for name in shares.keys() - REPLAYED:
-        feed = data.mixture.feed(name, index)
-        batch = Batch.pack(list(islice(feed.examples(0, feed.cycle.total), SAMPLED_EXAMPLES)))
-        spoken = batch.supervised & (batch.tokens >= data.layout.first_code)
-        targets += shares[name] * float(batch.supervised.float().mean())
-        frames += shares[name] * float(spoken.float().mean())
-    return targets, frames
