@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from stepaudio.codecs import CodecStream
+from stepaudio.codecs import CodecStream, OverlapStream
 from stepaudio.codecs.toy import ToyCodec
 from stepaudio.testing.codecs import check_codec
 
@@ -73,6 +73,23 @@ class Clicks(Delayed):
         return StatelessStream(self)
 
 
+class ForgetsTooSoon(ToyCodec):
+    """Its whole decode hears what came 10 s before, which its stream has forgotten."""
+
+    def decode(self, codes):
+        sound = super().decode(codes)
+        return sound + F.pad(sound, (80_000, 0))[:, : sound.shape[1]]
+
+    def stream(self):
+        return OverlapStream(self.decode, self.device, 3)
+
+
+class AssumesAnotherRate(ToyCodec):
+    def __init__(self):
+        super().__init__()
+        self.sample_rate = 16_000
+
+
 class SharesItsStream(Delayed):
     def stream(self):
         return vars(self).setdefault("shared", super().stream())
@@ -110,6 +127,8 @@ class KeepsUnsavedState(ToyCodec):
         (Clicks(), "Streamed sound differs"),
         (SharesItsStream(), "Streamed sound differs"),
         (KeepsUnsavedState(), "sound differs once the codec is saved"),
+        (ForgetsTooSoon(), "attention window"),
+        (AssumesAnotherRate(), "another sample rate"),
     ],
 )
 def test_fault_is_named(codec, cause):

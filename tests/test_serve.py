@@ -75,6 +75,16 @@ def test_every_format_plays_and_is_tagged_if_it_can_be(client, kind):
         )
 
 
+def test_a_long_text_keeps_the_voice_of_its_first_passage(client, model):
+    request = SPEECH | {"input": "do re", "voice": "default", "extra_body": {"seed": 5}}
+    first = model.generate("do", seed=5)
+    second = model.generate("re", seed=6, voice=model.voice(first, "do"))
+    content = client.audio.speech.create(**request, response_format="wav").content
+    torch.testing.assert_close(
+        heard(content), Audio.join([first, second]).waveform, atol=1e-4, rtol=0
+    )
+
+
 def test_speed_volume_and_rate_are_honoured(client):
     def samples(**options):
         body = SECOND | {"min_seconds": 4, "max_seconds": 4} | options

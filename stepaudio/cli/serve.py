@@ -3,20 +3,15 @@
 import os
 import socket
 from argparse import ArgumentParser
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from stepaudio.allocator import limit_kernel_cache
 from stepaudio.errors import ConfigError, needing_extra
+from stepaudio.limits import Limits
 
 KEY_VARIABLE = "STEPAUDIO_API_KEY"
-LIMITS = {
-    "characters": (int, 4096, "of text in a request"),
-    "upload_megabytes": (float, 25, "of an upload"),
-    "seconds": (float, 600, "of audio, in or out"),
-    "requests": (int, 64, "running or waiting"),
-    "stall_seconds": (float, 30, "for which a client may stop reading"),
-}
 
 
 def add_serve_options(parser: ArgumentParser) -> None:
@@ -26,15 +21,14 @@ def add_serve_options(parser: ArgumentParser) -> None:
     parser.add_argument("--name", help="the model's name in requests (default: its folder's)")
     parser.add_argument("--voices", type=Path, metavar="DIR", help="a folder of .voice files")
     parser.add_argument("--no-playground", dest="playground", action="store_false")
-    for name, (kind, default, summary) in LIMITS.items():
-        flag = f"--max-{name.replace('_', '-')}"
+    for limit in fields(Limits):
         parser.add_argument(
-            flag,
-            dest=name,
-            type=kind,
-            default=default,
+            f"--max-{limit.name.replace('_', '-')}",
+            dest=limit.name,
+            type=int if limit.type is int else float,
+            default=limit.default,
             metavar="N",
-            help=f"{summary} (default: {default})",
+            help=f"{limit.metadata['of']} (default: %(default)s)",
         )
 
 
@@ -52,7 +46,7 @@ def serve(
     with needing_extra("serve"):
         import uvicorn
 
-        from stepaudio.serve import Limits, Settings, make_app
+        from stepaudio.serve import Settings, make_app
         from stepaudio.serve.guard import is_loopback
     from stepaudio.generation import StepAudio, Voice
 
@@ -66,7 +60,7 @@ def serve(
     )
     if voices and not saved:
         raise ConfigError(f"{voices} holds no .voice file. Save one with `model.voice(clip).save`.")
-    limits = Limits(**{limit: options.pop(limit) for limit in LIMITS})
+    limits = Limits(**{limit.name: options.pop(limit.name) for limit in fields(Limits)})
     folder = Path(model).resolve()
     names = (
         name or (folder.parent.name if folder.name == "model" else folder.name),

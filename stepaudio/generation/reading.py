@@ -46,8 +46,7 @@ def read_aloud(
     if not text.strip():
         raise PromptError("The text is empty. Give some text to read.")
     passages = passages_of(model.profile, text)
-    if speaker is None and not model.profile.can("cloning"):
-        speaker = next(iter(model.profile.speakers), None)
+    speaker, anchors = reader_for(model.profile, speaker)
     lead = () if speaker is None else (Speaker(speaker),)
     prompts = [Prompt((*lead, Words(passage))) for passage in passages]
 
@@ -55,7 +54,7 @@ def read_aloud(
     with sole_writer(folder / ".lock", f"Another process is writing {out}. Wait for it."):
         seed = _claim(folder, _identity(model, prompts, options), seed)
         paths = [folder / f"{number:06}.wav" for number in range(len(prompts))]
-        if options.get("voice") is None and not lead and model.profile.can("cloning"):
+        if options.get("voice") is None and anchors:
             _make(model, prompts[:1], paths, seed, options)
             options["voice"] = model.voice(paths[0], passages[0])
         _make(model, prompts, paths, seed, options)
@@ -63,6 +62,14 @@ def read_aloud(
             out, _joined(paths, model.codec.sample_rate), model.codec.sample_rate, generated=True
         )
     shutil.rmtree(folder)
+
+
+def reader_for(profile: Profile, speaker: str | None) -> tuple[str | None, bool]:
+    """Who reads a long text, and whether its first passage must lend the rest its voice."""
+    if not profile.can("cloning"):
+        return speaker or next(iter(profile.speakers), None), False
+    # A number, as CSM has, tells speakers apart but is no voice.
+    return speaker, speaker is None or speaker.isdigit()
 
 
 def passages_of(profile: Profile, text: str) -> list[str]:

@@ -8,23 +8,22 @@ model:
     reference_width: 512
 data:
   tasks:
-    speech: {name: speech, described: 0.05, anonymous: 0.0}
+    speech: {name: speech, described: 0.03, anonymous: 0.0}
   upkeep_tasks: [recognition, cloning]
-  frame_dropout: 0.1
-  predictor_share: 0.5
+  frame_dropout: 0.3
   micro_batch_tokens: 256
   validation_tokens: 512
   replay_tokens: 8192
   curriculum:
     - name: fine-tune
       # Whichever comes first.
-      passes: 20
+      passes: 30
       tokens: 2.0e+6
-      mixture: {speech: 8, rehearsal: 8, text: 2, cloning: 2, recognition: 1}
+      mixture: {speech: 12, rehearsal: 7, text: 2, cloning: 2, recognition: 1}
       train:
-        {backbone: 1, embeddings: 4, adaptor: 1, input_rows: 4, output_rows: 4, predictor: 4}
+        {backbone: 1, embeddings: 4, adaptor: 1, input_rows: 4, output_rows: 4, predictor: 8}
       residual_weight: 0.3
-      learning_rate: 1.2e-4
+      learning_rate: 1.5e-4
       final_learning_rate: 6.0e-6
       warmup: 0.1
       tokens_per_step: 512

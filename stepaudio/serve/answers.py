@@ -3,22 +3,24 @@
 import base64
 import json
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from stepaudio.audio import Audio, stream_audio
+from stepaudio.errors import AudioError
 from stepaudio.generation import Request
 from stepaudio.generation.requests import fresh_seed, usual_limit
+from stepaudio.limits import Limits
 from stepaudio.serve.engine import Engine
 from stepaudio.serve.live import Live
 from stepaudio.serve.orders import Order
 from stepaudio.serve.refusals import Refusal
 from stepaudio.serve.rendering import MEDIA_TYPES, Renderer
 from stepaudio.serve.schemas import Transcription
-from stepaudio.serve.settings import Limits
 
 EVENTS = "text/event-stream"
 
@@ -44,7 +46,7 @@ class Answers:
             raise Refusal(f"The audio is over {most:g} s long. Send it in parts.", "file")
         return audio
 
-    def request(self, order: Order, number: int, seed: int, seconds: float, **more: Any) -> Request:
+    def request(self, order: Order, number: int, seed: int, seconds: float) -> Request:
         """For one of an order's prompts, with `seconds` left of its time."""
         output, prompt = order.output, order.prompts[number]
         if output.max_seconds is None:
@@ -52,7 +54,7 @@ class Answers:
         options = output.model_dump(
             include={"temperature", "top_k", "top_p", "guidance", "min_seconds"}
         )
-        options |= {"voice": order.voice, "max_seconds": seconds} | more
+        options |= {"voice": order.voice, "max_seconds": seconds}
         return self._model.sound_request(prompt, seed=seed + number, **options)
 
     async def _sound(self, order: Order) -> AsyncGenerator[bytes]:
@@ -83,11 +85,20 @@ class Answers:
                 return
             request = self.request(order, number, seed, left)
             usage["input_tokens"] += len(request.prompt)
+            heard = []
             async with aclosing(self._engine.sound(request)) as chunks:
                 async for chunk in chunks:
                     left -= chunk.seconds
                     usage["output_tokens"] += round(chunk.seconds * rate)
+                    heard += [chunk] if order.anchor else []
                     yield chunk
+            if order.anchor:
+                with suppress(AudioError):
+                    voice = await self._engine.take_in(
+                        self._model.voice, Audio.join(heard), order.anchor
+                    )
+                    order = replace(order, voice=voice)
+                order = replace(order, anchor=None)
 
     async def _text(self, asked: Transcription, content: bytes) -> AsyncGenerator[bytes]:
         engine, text = self._engine, ""

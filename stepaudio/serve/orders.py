@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from stepaudio.generation import StepAudio, Voice
-from stepaudio.generation.reading import passages_of
+from stepaudio.generation.reading import passages_of, reader_for
 from stepaudio.prompt import Event, Prompt, Role, Speaker, Words, tidy
 from stepaudio.serve import schemas
 from stepaudio.serve.refusals import Refusal
@@ -21,6 +21,8 @@ class Order:
     prompts: list[Prompt]
     voice: Voice | Mapping[str, Voice] | None
     output: schemas.Output
+    anchor: str | None = None
+    """The words of the first prompt, if its take is to be the voice of the rest."""
 
 
 class Orders:
@@ -54,12 +56,15 @@ class Orders:
         voice, text = self._saved.get(name.casefold()), _plain(request.input)
         passages = [text] if request.min_seconds else passages_of(self._model.profile, text)
         speaker = None if voice or name.casefold() == DEFAULT_VOICE else name
-        if not (voice or speaker) and len(passages) > 1:
-            # Each passage would get a voice of its own.
-            speaker = next(iter(self._model.profile.speakers), None)
+        anchor = None
+        if not voice and len(passages) > 1:
+            speaker, anchors = reader_for(self._model.profile, speaker)
+            anchor = passages[0] if anchors else None
         lead = () if speaker is None else (Speaker(speaker),)
         director = _optional(request.instructions)
-        return Order([Prompt((*lead, Words(p)), (), director) for p in passages], voice, request)
+        return Order(
+            [Prompt((*lead, Words(p)), (), director) for p in passages], voice, request, anchor
+        )
 
     def generation(self, request: schemas.Generation) -> Order:
         self._check_output(request)

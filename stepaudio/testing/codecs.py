@@ -17,10 +17,11 @@ TOLERANCE = 1e-3
 
 
 @torch.no_grad()
-def check_codec(codec: Codec) -> None:
+def check_codec(codec: Codec, long_seconds: float = 60) -> None:
     """Raise an `AssertionError` that names the cause if `codec` breaks the contract.
 
-    Check it in float32: lower precisions round differently from chunk to chunk.
+    Check it in float32: lower precisions round differently from chunk to chunk. One clip
+    lasts `long_seconds`, to pass any attention window.
     """
     _check_geometry(codec)
     _check_eval_mode(codec)
@@ -33,6 +34,7 @@ def check_codec(codec: Codec) -> None:
     _check_determinism(codec, codes)
     _check_causality(codec, codes)
     _check_streams(codec, codes)
+    _check_long_clip(codec, codes, long_seconds)
     _check_round_trip(codec, clips, codes)
 
 
@@ -139,6 +141,20 @@ def _check_streams(codec: Codec, codes: Tensor) -> None:
             )
 
 
+def _check_long_clip(codec: Codec, codes: Tensor, seconds: float) -> None:
+    frames, seeded = codes.flatten(0, 1), torch.Generator().manual_seed(0)
+    long = frames[
+        torch.randint(len(frames), (math.ceil(seconds * codec.frame_rate),), generator=seeded)
+    ]
+    whole, stream = _decode(codec, long[None])[0], codec.stream()
+    joined = torch.cat([*map(stream.decode, long.chunk(7)), stream.flush()])
+    require(
+        _same_sound(joined, whole) if codec.deterministic else len(joined) == len(whole),
+        f"Over {seconds:g} s, streamed sound differs from the whole decode, though short clips "
+        "agree. Does one of them ignore an attention window, or forget too soon?",
+    )
+
+
 def _check_round_trip(codec: Codec, clips: Tensor, codes: Tensor) -> None:
     with TemporaryDirectory() as folder:
         try:
@@ -167,7 +183,7 @@ def _encode(codec: Codec, clips: Tensor, lengths: Tensor | None = None) -> Tenso
     require(
         codes.shape[1] == codec.frames_for(samples),
         f"The length drifts: {samples} samples encode to {codes.shape[1]} frames, "
-        f"not {codec.frames_for(samples)}.",
+        f"not {codec.frames_for(samples)}. Is a partial frame lost, or another sample rate used?",
     )
     require(
         ((codes >= 0) & (codes < codec.codebook_size)).all(),
@@ -187,7 +203,7 @@ def _decode(codec: Codec, codes: Tensor) -> Tensor:
     require(
         sound.shape[1] == _samples(codec, frames),
         f"The length drifts: {frames} frames decode to {sound.shape[1]} samples, "
-        f"not {_samples(codec, frames)}.",
+        f"not {_samples(codec, frames)}. Does the decoder pad, or use another sample rate?",
     )
     require(sound.isfinite().all(), "decode() returns samples that are NaN or infinite.")
     return sound

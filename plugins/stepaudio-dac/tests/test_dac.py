@@ -26,7 +26,7 @@ def publish(path, sample_rate=44_100):
 def test_it_conforms_and_equals_the_package(tmp_path, sample_rate):
     path = publish(tmp_path / "weights.pth", sample_rate)
     codec, theirs = load_codec(f"dac:{path}"), dac.DAC.load(str(path)).eval()
-    check_codec(codec)
+    check_codec(codec, long_seconds=15)
     clip = 0.3 * torch.randn(1, 30_001)
     expected = theirs(clip[None], sample_rate)
     codes = codec.encode(clip)

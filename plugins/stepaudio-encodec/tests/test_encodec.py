@@ -36,7 +36,7 @@ def path(theirs, tmp_path_factory):
 @torch.no_grad()
 def test_it_conforms_and_equals_the_package(theirs, path):
     codec = load_codec(f"encodec:{path}")
-    check_codec(codec)
+    check_codec(codec, long_seconds=15)
     clip = 0.3 * torch.randn(1, 15_001)
     frames, codes = theirs.encode(clip[None]), codec.encode(clip)
     assert torch.equal(codes, frames[0][0].mT)
