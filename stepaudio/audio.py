@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from io import BytesIO
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Literal
 
@@ -212,11 +212,13 @@ def _decode(
 
 
 def _mono_blocks(frames: Iterable[av.AudioFrame], sample_rate: int) -> Iterator[np.ndarray]:
-    resampler = av.AudioResampler("flt", rate=sample_rate)
-    # `None` flushes the resampler.
-    for frame in chain(frames, [None]):
-        for block in resampler.resample(frame):
-            yield block.to_ndarray().reshape(block.samples, -1).mean(axis=1)
+    # Files that were joined end to end may change their rate or channels midway.
+    for _, run in groupby(frames, lambda f: (f.format.name, f.layout.name, f.sample_rate)):
+        resampler = av.AudioResampler("flt", rate=sample_rate)
+        # `None` flushes the resampler.
+        for frame in chain(run, [None]):
+            for block in resampler.resample(frame):
+                yield block.to_ndarray().reshape(block.samples, -1).mean(axis=1)
 
 
 def _require_finite(waveform: Tensor, name: str) -> None:

@@ -94,6 +94,14 @@ def test_only_generated_audio_is_tagged(tmp_path, suffix, generated):
     assert (GENERATED_TAG in tags.values()) == generated
 
 
+def test_a_file_may_change_its_rate_midway(tmp_path):
+    for rate in (16_000, 44_100):
+        Audio(sweep(1), RATE).resampled(rate).save(tmp_path / f"{rate}.mp3")
+    joined = b"".join(path.read_bytes() for path in sorted(tmp_path.iterdir()))
+    (tmp_path / "joined.mp3").write_bytes(joined)
+    assert len(read_audio(tmp_path / "joined.mp3", RATE)) / RATE == pytest.approx(2, abs=0.3)
+
+
 def test_bad_destinations_are_refused(tmp_path):
     with pytest.raises(AudioError, match=r"one of: \.wav"):
         Audio(sweep(1), RATE).save(tmp_path / "a.txt")

@@ -8,7 +8,9 @@ from helpers import NOTES, edited_recipe, hum, text_logits, weights
 from lightning import Callback
 
 from stepaudio import Audio, StepAudio
+from stepaudio.data.corpus import Corpus
 from stepaudio.data.prepare import prepare
+from stepaudio.data.shifts import shifted_copies
 from stepaudio.data.store import TokenStore
 from stepaudio.errors import ConfigError
 from stepaudio.model import compute_losses, load_model
@@ -23,7 +25,7 @@ def newcomers(tmp_path_factory):
     folder, lines = tmp_path_factory.mktemp("newcomers"), []
     for take in range(16):
         Audio(hum(100 + take), 8000).save(folder / f"{take}.wav")
-        record = {"text": NOTES[take // 4], "speaker": ("cy", "di")[take % 2]}
+        record = {"text": NOTES[take // 4], "speaker": ("7", "di")[take % 2]}
         lines.append(json.dumps({"audio": f"{take}.wav"} | record))
     (folder / "manifest.jsonl").write_text("\n".join(lines))
     prepare(folder / "manifest.jsonl", folder / "store", "toy")
@@ -64,8 +66,17 @@ def test_new_voices_join_the_old_ones_which_are_rehearsed(arguments, tmp_path):
     assert prompts <= {f"SCRIPT: <{name}> {note}" for name in ("ann", "bob") for note in NOTES}
     assert len(prompts) > 2
     model = StepAudio.from_pretrained(tmp_path / "model", device="cpu")
-    assert model.profile.speakers == ["ann", "bob", "cy", "di"] and model.profile.can("sound")
+    assert model.profile.speakers == ["7", "ann", "bob", "di"] and model.profile.can("sound")
     assert model.generate("SCRIPT: <di> do", max_seconds=1).seconds > 0
+
+
+def test_passes_take_turns_with_shifted_copies(newcomers, toy):
+    corpus = Corpus([TokenStore(newcomers)])
+    frames = corpus.column("frames").sum()
+    assert shifted_copies(corpus, toy, frames - 1) == []
+    corpus.copies = shifted_copies(corpus, toy, 2 * frames)
+    first, second, third, again = (corpus.for_pass(n).codes(3).tolist() for n in range(4))
+    assert again == first != second != third and len(second) - len(first) in (0, 1)
 
 
 def test_only_texts_that_recur_are_kept_with_a_model(tiny_run):
@@ -110,6 +121,14 @@ def test_lora_in_bfloat16_resumes_and_keeps_the_originals_digits(arguments, tiny
     torch.testing.assert_close(after, weights(tmp_path / "whole"), rtol=0, atol=0)
     name = "backbone.lm.model.embed_tokens.weight"
     assert torch.equal(after[name], before[name])
+
+
+def test_a_resume_takes_the_recipes_rates_and_a_new_start_samples_afresh(arguments, tmp_path):
+    (tmp_path / "replay.jsonl").write_text("another model's")
+    first = fit(arguments(tmp_path, *LORA, "--trainer.max_steps", 1))
+    second = fit(arguments(tmp_path, *LORA, "--ckpt_path", "last", "--model.lora_gain", 2))
+    before, after = (run.optimizers[0].param_groups[0]["gain"] for run in (first, second))
+    assert after == pytest.approx(before / 5)
 
 
 def test_it_needs_a_model(newcomers):

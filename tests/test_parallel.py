@@ -109,6 +109,7 @@ def on_two(runs):
         ("mixed", 2, mixed),
         ("mixed-resumed", 2, [*mixed, *stopped_at(2)]),
         ("mixed-resumed", 2, [*mixed, *RESUME]),
+        ("one", 1, []),
         ("lora-ddp", 1, runs.lora),
         ("lora-both", 2, [*runs.lora, *FSDP2, *stopped_at(5)]),
         ("lora-both", 2, [*runs.lora, *FSDP2, *RESUME]),
@@ -138,6 +139,10 @@ def test_two_ranks_match_one(runs, on_two, name):
 @pytest.mark.parametrize("name", ["ddp-4", "fsdp2-4", "context-4", "both-4", "fsdp2-for-4"])
 def test_four_ranks_match_one(runs, on_four, name):
     assert_nearly_equal(runs.folder / name, runs.folder / "one")
+
+
+def test_every_rank_hears_that_a_folder_is_taken(on_two):
+    assert all("already exists" in error for error in on_two["one"])
 
 
 def test_lora_on_two_ranks_matches_one(runs, on_two):

@@ -53,17 +53,20 @@ def test_an_example_plays_in_a_cloned_voice_and_a_mistake_is_explained(url, humm
 
 
 @pytest.mark.parametrize("kind", ["path", "url"])
-def test_a_clip_cannot_be_a_path_or_a_url(url, hummed, kind):
+@pytest.mark.parametrize("slot", range(5))
+def test_no_input_can_be_a_path_or_a_url(url, hummed, kind, slot):
     (event,) = (
         d for d in httpx.get(f"{url}/config").json()["dependencies"] if d["api_name"] == "order"
     )
     place = str(hummed.parent / "0.wav") if kind == "path" else f"{url}/health"
-    data = ["", "", "do", {"path": place, "meta": {"_type": "gradio.FileData"}}, ""]
+    data = ["", "", "do", None, ""]
+    data[slot] = {"path": place, "meta": {"_type": "gradio.FileData"}}
+    session = f"{kind}{slot}"
     httpx.post(
         f"{url}/gradio_api/queue/join",
-        json={"data": data, "fn_index": event["id"], "session_hash": kind},
+        json={"data": data, "fn_index": event["id"], "session_hash": session},
     )
-    lines = httpx.get(f"{url}/gradio_api/queue/data", params={"session_hash": kind}).text.split(
+    lines = httpx.get(f"{url}/gradio_api/queue/data", params={"session_hash": session}).text.split(
         "\n\n"
     )
     (done,) = (json.loads(line[6:]) for line in lines if "process_completed" in line)

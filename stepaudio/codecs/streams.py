@@ -106,7 +106,9 @@ def measure_reach(decode: Callable[[Tensor], Tensor], codes: Tensor) -> int:
     middle, changed = len(codes) // 2, codes.clone()
     changed[middle] = (codes[middle] == 0).long()
     before, after = (decode(c[None]).view(len(codes), -1) for c in (codes, changed))
-    reach = int(((before != after).any(1).nonzero() - middle).abs().max())
+    # Two runs on a GPU may differ in their last bits.
+    altered = (before - after).abs().amax(1) > 1e-6 * before.abs().max()
+    reach = int(((torch.arange(len(codes), device=altered.device) - middle).abs() * altered).max())
     if reach >= middle - 1:
         raise ConfigError(f"The decoder reaches past {middle} frames. Measure on more codes.")
     # The last frame's effect may be too faint to have shown.

@@ -10,6 +10,8 @@ from torch import Tensor
 
 # torch captures every graph on one shared stream.
 _CAPTURING = Lock()
+GRAPHS_KEPT = 64
+"""Callers choose their own sampling, so there is no end to the shapes."""
 
 
 class CudaGraphs:
@@ -30,6 +32,8 @@ class CudaGraphs:
         with torch.cuda.device(leaves[0].device):
             if key not in self._graphs:
                 with _CAPTURING:
+                    if len(self._graphs) >= GRAPHS_KEPT:
+                        del self._graphs[next(iter(self._graphs))]
                     self._graphs[key] = self._record(deepcopy(arguments))
             graph, inputs, result = self._graphs[key]
             for fixed, leaf in zip(_leaves(inputs), leaves, strict=True):

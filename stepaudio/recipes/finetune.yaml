@@ -8,18 +8,19 @@ model:
     reference_width: 512
 data:
   tasks:
-    speech: {name: speech, described: 0.03, anonymous: 0.0}
+    speech: {name: named_speech, described: 0.03, anonymous: 0.0}
   upkeep_tasks: [recognition, cloning]
   frame_dropout: 0.3
   micro_batch_tokens: 256
   validation_tokens: 512
   replay_tokens: 8192
+  shifted_frames: 8000
   curriculum:
     - name: fine-tune
       # Whichever comes first.
-      passes: 30
+      passes: 32
       tokens: 2.0e+6
-      mixture: {speech: 12, rehearsal: 7, text: 2, cloning: 2, recognition: 1}
+      mixture: {speech: 14, rehearsal: 7, text: 1.5, cloning: 2, recognition: 1}
       train:
         {backbone: 1, embeddings: 4, adaptor: 1, input_rows: 4, output_rows: 4, predictor: 8}
       residual_weight: 0.3

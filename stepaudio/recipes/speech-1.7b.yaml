@@ -2,6 +2,7 @@
 # A thousand hours are 45M frames. Give --data.text about a billion tokens.
 trainer:
   strategy: fsdp2
+  precision: bf16-mixed
   devices: 8
   val_check_interval: 500
 checkpoint_minutes: 15

@@ -49,12 +49,11 @@ class Answers:
     def request(self, order: Order, number: int, seed: int, seconds: float) -> Request:
         """For one of an order's prompts, with `seconds` left of its time."""
         output, prompt = order.output, order.prompts[number]
+        shortest = output.min_seconds * output.speed
         if output.max_seconds is None:
-            seconds = min(seconds, usual_limit(output.min_seconds, prompt.spoken_characters))
-        options = output.model_dump(
-            include={"temperature", "top_k", "top_p", "guidance", "min_seconds"}
-        )
-        options |= {"voice": order.voice, "max_seconds": seconds}
+            seconds = min(seconds, usual_limit(shortest, prompt.spoken_characters))
+        options = output.model_dump(include={"temperature", "top_k", "top_p", "guidance"})
+        options |= {"voice": order.voice, "min_seconds": shortest, "max_seconds": seconds}
         return self._model.sound_request(prompt, seed=seed + number, **options)
 
     async def _sound(self, order: Order) -> AsyncGenerator[bytes]:
@@ -78,7 +77,9 @@ class Answers:
 
     async def _chunks(self, order: Order, usage: dict[str, int]) -> AsyncGenerator[Audio]:
         seed = fresh_seed() if order.output.seed is None else order.output.seed
-        left, rate = order.output.max_seconds or self._limits.seconds, self._model.codec.frame_rate
+        # The limits are on what the client gets, after the change of speed.
+        left = (order.output.max_seconds or self._limits.seconds) * order.output.speed
+        rate = self._model.codec.frame_rate
         for number in range(len(order.prompts)):
             if number and left * rate < 1:
                 yield Audio(torch.zeros(0), self._model.codec.sample_rate, "length")

@@ -84,6 +84,8 @@ class Playground:
         prompt = Prompt.parse("\n".join(f"{k}:\n{v}" for k, v in boxes.items() if v and v.strip()))
         engine, voice = self._engine, None
         if clip is not None:
+            if not Path(clip).is_file():
+                raise Refusal("The reference clip has expired. Upload it again.")
             with engine.slot():
                 audio = await engine.take_in(self._answers.read, Path(clip).read_bytes())
                 voice = await engine.take_in(engine.model.voice, audio, words or None)
@@ -107,18 +109,20 @@ class Playground:
                     markup = "`<speaker>`, `(style)`, words and `[sound]`, in order"
                     script = gr.Textbox(first, lines=3, label="SCRIPT", info=markup)
                 with gr.Column(scale=2, visible=profile.can("cloning")):
-                    clip = _local_only(gr.Audio(label="Reference clip", type="filepath"))
+                    clip = gr.Audio(label="Reference clip", type="filepath")
                     consent = "Use a voice only with its owner's consent"
                     words = gr.Textbox(label="What the clip says", info=consent)
             button, player = gr.Button("Generate", variant="primary"), gr.HTML()
             if examples:
                 gr.Examples(examples, [role, director, script], api_visibility="private")
             button.click(self.order, [role, director, script, clip, words], player)
+        for component in page.blocks.values():
+            _local_only(component)
         return page.queue(api_open=False, max_size=self._settings.limits.requests)
 
 
-def _local_only(component: Any) -> Any:
-    """Gradio would download a file input that is a URL."""
+def _local_only(component: Any) -> None:
+    """Gradio would download a URL that is sent as a file, to any kind of input."""
     move = component.async_move_resource_to_block_cache
 
     async def refuse_urls(path: str | None) -> str | None:
@@ -127,4 +131,3 @@ def _local_only(component: Any) -> Any:
         return await move(path)
 
     component.async_move_resource_to_block_cache = refuse_urls
-    return component

@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from stepaudio.codecs import Codec, load_codec
 from stepaudio.curriculum import REHEARSAL, REPLAYED, TEXT, Schedule, Stage
@@ -16,6 +18,7 @@ from stepaudio.data.corpus import Corpus, split
 from stepaudio.data.feeds import Feed, Slot, TaskFeed, TextFeed
 from stepaudio.data.mixture import Mixture, token_shares
 from stepaudio.data.packing import WHOLE, Step, Thinning, deal
+from stepaudio.data.shifts import shifted_copies
 from stepaudio.data.store import TokenStore
 from stepaudio.data.tasks import Scene, Task
 from stepaudio.data.text import TextCorpus, require_text_files
@@ -24,8 +27,10 @@ from stepaudio.layouts import Layout
 from stepaudio.model import Model, Profile
 from stepaudio.registry import Spec, build
 from stepaudio.training.loaders import StepData
+from stepaudio.training.ranks import on_first_rank
 from stepaudio.training.rehearsal import Repertoire, sample_rehearsal
 from stepaudio.training.replay import sample_replay_text
+from stepaudio.training.run_folder import last_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +56,8 @@ class CurriculumData(StepData):
         trust_code: Import the codec's class that a store names, even if it is not installed.
         upkeep_tasks: Optional tasks that are also left out unless the model has their skill.
         rehearsal_tokens: The most to sample for a mixture's `rehearsal`; 0 leaves it out.
+        shifted_frames: Room for copies of a small corpus, decoded, delayed and encoded again.
+            They keep the model from learning a few clips' codes by heart.
     """
 
     def __init__(
@@ -71,6 +78,7 @@ class CurriculumData(StepData):
         trust_code: bool = False,
         upkeep_tasks: list[str] | None = None,
         rehearsal_tokens: int = 8192,
+        shifted_frames: int = 0,
     ) -> None:
         super().__init__(seed, accept_changes)
         if not train:
@@ -89,6 +97,7 @@ class CurriculumData(StepData):
         self.upkeep_tasks = upkeep_tasks or []
         self.optional_tasks = [*(optional_tasks or ()), *self.upkeep_tasks]
         self.rehearsal_tokens = rehearsal_tokens
+        self.shifted_frames = max(shifted_frames, 0)
         self.text_files = [Path(path) for path in text or ()]
         require_text_files(self.text_files)
         self.corpus, self.held_out_corpus = split(
@@ -135,6 +144,7 @@ class CurriculumData(StepData):
     def attach(self, model: Model, codec: Codec) -> None:
         """Get ready to feed `model`: its audio, its text, and what is held out."""
         self.lay_out(model)
+        self.corpus.copies = shifted_copies(self.corpus, codec, self.shifted_frames)
         length = min(stage.length for stage in self.stages)
         feeds = self._held_out_audio()
         if TEXT in self.mixture.names:
@@ -190,6 +200,7 @@ class CurriculumData(StepData):
             "validation": zlib.crc32(self.corpus.members.tobytes()),
             "text": None if self.text is None else self.text.digest,
             "rehearsal": None if self.rehearsal is None else self.rehearsal.digest,
+            "shifted_frames": len(self.corpus.copies) or None,
             "frame_dropout": self.frame_dropout,
             "predictor_share": self.predictor_share,
             "seed": self.seed,
@@ -222,21 +233,26 @@ class CurriculumData(StepData):
         return needless & {name for shares in self.shares for name in shares}
 
     def _rehearse(self, model: Model, codec: Codec) -> TokenStore:
-        path = Path(self.trainer.default_root_dir) / "rehearsal"
-        if self.trainer.is_global_zero and not path.exists():
-            tokens = min(self.mixture.tokens_of(REHEARSAL), self.rehearsal_tokens)
-            prompts, device = self._repertoire.prompts(self.seed), self.trainer.strategy.root_device
-            sample_rehearsal(model, codec, prompts, tokens, path, device)
-        self.trainer.strategy.barrier()
-        return TokenStore(path)
+        tokens = min(self.mixture.tokens_of(REHEARSAL), self.rehearsal_tokens)
+        sample = partial(
+            sample_rehearsal, model, codec, self._repertoire.prompts(self.seed), tokens
+        )
+        return TokenStore(self._sampled(REHEARSAL, sample))
 
     def _replay(self, model: Model) -> Path:
-        path = Path(self.trainer.default_root_dir) / "replay.jsonl"
-        if self.trainer.is_global_zero and not path.exists():
-            tokens = min(self.mixture.tokens_of(TEXT), self.replay_tokens) + self.validation_tokens
-            sample_replay_text(model, path, tokens, self.seed, self.trainer.strategy.root_device)
-        self.trainer.strategy.barrier()
-        return path
+        tokens = min(self.mixture.tokens_of(TEXT), self.replay_tokens) + self.validation_tokens
+        return self._sampled("replay.jsonl", partial(sample_replay_text, model, tokens, self.seed))
+
+    def _sampled(self, name: str, sample: Callable[[Path, torch.device], None]) -> Path:
+        run = Path(self.trainer.default_root_dir)
+
+        def unless_resuming() -> None:
+            # With no checkpoint beside it, an earlier sample may be another model's.
+            if not ((run / name).exists() and last_checkpoint(run).exists()):
+                sample(run / name, self.trainer.strategy.root_device)
+
+        on_first_rank(self.trainer, unless_resuming)
+        return run / name
 
 
 def _content_of(stage: Stage) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from transformers.pytorch_utils import Conv1D
 from stepaudio.allocator import release_freed_memory
 from stepaudio.errors import ConfigError
 from stepaudio.model import Model, load_model, save_model
-from stepaudio.training.fsdp import FSDP2Strategy
 from stepaudio.training.monitors import AudioSamples
 from stepaudio.training.pretraining import Pretraining
 
@@ -50,10 +49,8 @@ class Finetuning(Pretraining):
         # With LoRA, a checkpoint leaves out the frozen weights.
         self.strict_loading = not lora_rank
 
-    @property
-    def narrow(self) -> bool:
-        sharded = isinstance(self.trainer.strategy, FSDP2Strategy)
-        return bool(self.lora_rank) and self.product_dtype == torch.bfloat16 and not sharded
+    def narrows(self, mixed: bool, sharded: bool) -> bool:
+        return bool(self.lora_rank) and mixed and not sharded
 
     def adapt(self, model: Model) -> None:
         if self.lora_rank:
@@ -99,7 +96,7 @@ class Finetuning(Pretraining):
         }
         if not self.trainer.is_global_zero:
             return None
-        if self.narrow:
+        if self._narrow:
             # The update joins the original digits, and there may be room for only one model.
             self.model.to("meta")
             release_freed_memory()

@@ -27,6 +27,8 @@ class Setting:
     recompute: bool
     ranks: int
     sharded: bool
+    narrow: bool
+    """Whether the blocks and text tables are frozen in bfloat16 until the export."""
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,16 @@ def peak_bytes(model: Model, setting: Setting, load: Load) -> float:
         # Two blocks at a time, and all that lies outside the blocks, with its gradient.
         lasting += 2 * max(blocks, default=0) * 2 * FLOAT + 2 * FLOAT * (weights - sum(blocks))
     else:
-        lasting += low * sum(blocks)
+        lasting += (
+            -low * count(model.backbone.parameters()) if setting.narrow else low * sum(blocks)
+        )
         if setting.ranks > 1:
-            # DDP's buckets hold every parameter, frozen or not.
-            lasting += FLOAT * weights
+            # DDP's buckets hold every parameter that any stage could train.
+            lasting += FLOAT * count(p for p in model.parameters() if p.requires_grad)
     passing = _activations(model, setting, load)
     # Gradients grow as activations are freed, unless an earlier micro-batch has left its own.
     passing = passing + gradients if load.accumulates else max(passing, gradients) + gradients / 4
-    return RUNTIME + lasting + SLACK * passing
+    return RUNTIME + max(lasting + SLACK * passing, FLOAT * weights * setting.narrow)
 
 
 def _activations(model: Model, setting: Setting, load: Load) -> float:

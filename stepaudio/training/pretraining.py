@@ -111,13 +111,14 @@ class Pretraining(Training):
         moment = self.data.schedule[self.global_step - 1]
         return f"Stage {moment.index + 1} {moment.stage.name}"
 
-    @property
-    def narrow(self) -> bool:
+    def narrows(self, mixed: bool, sharded: bool) -> bool:
         """Whether the large matrices of `init_from` never train, and may be held in bfloat16."""
         return False
 
     def setup(self, stage: str) -> None:
         torch.manual_seed(self.data.seed)
+        sharded = isinstance(self.trainer.strategy, FSDP2Strategy)
+        self._narrow = self.narrows(self.product_dtype == torch.bfloat16, sharded)
         self.model, codec = self._build()
         # Outside the module tree, the codec stays out of checkpoints, DDP and train mode.
         self.__dict__["codec"] = codec
@@ -190,6 +191,12 @@ class Pretraining(Training):
         self.log_dict(self._held_out_losses(step), batch_size=1)
 
     def on_train_start(self) -> None:
+        # A checkpoint brings back its own settings of the optimizers, but the recipe's stand.
+        for optimizer, asked in zip(
+            self.trainer.optimizers, self.configure_optimizers(), strict=True
+        ):
+            for group, settings in zip(optimizer.param_groups, asked.param_groups, strict=True):
+                group.update(settings)
         # Before anything is frozen, even on a resume: FSDP2 notes what trains in its first pass.
         self.eval()
         with torch.no_grad(), self.trainer.precision_plugin.val_step_context():
@@ -255,7 +262,7 @@ class Pretraining(Training):
         if self.init_from is None:
             codec = self.data.load_codec()
             return Model.assemble(codec, **self.components), codec
-        model, codec = load_model(self.init_from, trust_code=self.trust_code, narrow=self.narrow)
+        model, codec = load_model(self.init_from, trust_code=self.trust_code, narrow=self._narrow)
         store = self.data.corpus.stores[0]
         if store.fingerprint != codec.fingerprint:
             raise CodecMismatchError(

@@ -14,7 +14,7 @@ from stepaudio.data.manifest import Record
 from stepaudio.data.shard import Clip
 from stepaudio.data.store import write_store
 from stepaudio.errors import DataError
-from stepaudio.files import atomic
+from stepaudio.files import atomic, require_vacant
 from stepaudio.generation import AudioSteps, DecodeLoop, Request, for_decoding
 from stepaudio.model import Model, Profile
 from stepaudio.prompt import Cue, Prompt, Speaker, Words
@@ -31,7 +31,7 @@ class Repertoire:
         self._texts = np.flatnonzero(corpus.has("text") & corpus.members)
         self._phrases, self._sounds = list(profile.phrases), list(profile.sounds)
         others = set(filter(is_name, profile.speakers))
-        others -= set(corpus.speaker_names() if others else ())
+        others -= set(corpus.speaker_names(bool) if others else ())
         self._speakers = sorted(others) if len(self._texts) or self._phrases else []
 
     def __bool__(self) -> bool:
@@ -62,6 +62,8 @@ def sample_rehearsal(
     device: torch.device,
 ) -> None:
     """Write a store of about `tokens` positions, less the takes that never end."""
+    if not (folder / "info.json").exists():
+        require_vacant(folder, "Move it, or choose another --trainer.default_root_dir.")
     loop = DecodeLoop(AudioSteps(for_decoding(model, "auto", device)), BATCH)
     spare, seeds = round(SECONDS_PAST_THE_CLIP * codec.frame_rate), count()
     clips: list[Clip] = []

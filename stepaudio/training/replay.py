@@ -18,7 +18,7 @@ UNTOUCHED = Sampling(temperature=1.0, top_k=0)
 
 
 def sample_replay_text(
-    model: Model, path: Path, tokens: int, seed: int, device: torch.device
+    model: Model, tokens: int, seed: int, path: Path, device: torch.device
 ) -> None:
     """Write documents of about `tokens` in all, as JSON Lines."""
     tokenizer = model.layout.tokenizer

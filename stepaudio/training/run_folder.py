@@ -12,6 +12,7 @@ from lightning import Callback, Trainer
 
 from stepaudio.errors import Stopped
 from stepaudio.files import atomic, require_vacant, sole_writer
+from stepaudio.training.ranks import on_first_rank
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 
@@ -42,14 +43,7 @@ class RunFolder(Callback):
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         self.folder = Path(trainer.default_root_dir)
-        if not trainer.is_global_zero:
-            return
-        if not self.resuming:
-            fix = "Resume with --ckpt_path last, or choose another --trainer.default_root_dir."
-            require_vacant(last_checkpoint(self.folder), fix)
-            require_vacant(self.folder / pl_module.product, fix)
-        busy = f"Another run is writing to {self.folder}. Wait, or choose another folder."
-        self._held.enter_context(sole_writer(self.folder / ".lock", busy))
+        on_first_rank(trainer, lambda: self._claim(pl_module.product))
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._saved_at = time.monotonic()
@@ -83,6 +77,14 @@ class RunFolder(Callback):
 
     def teardown(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         self._held.close()
+
+    def _claim(self, product: str) -> None:
+        if not self.resuming:
+            fix = "Resume with --ckpt_path last, or choose another --trainer.default_root_dir."
+            require_vacant(last_checkpoint(self.folder), fix)
+            require_vacant(self.folder / product, fix)
+        busy = f"Another run is writing to {self.folder}. Wait, or choose another folder."
+        self._held.enter_context(sole_writer(self.folder / ".lock", busy))
 
     def _note_signal(self, *_: Any) -> None:
         self._signalled = True

@@ -78,7 +78,8 @@ class Runner(nn.Module):
         skeleton: Model = self.__dict__["_skeleton"]
         tensors = _shared_parts(skeleton)
         for name, buffer in skeleton.named_buffers():
-            tensors[id(buffer)] = self.model.get_buffer(name)
+            live = self.model.get_buffer(name)
+            tensors[id(buffer)] = live.cpu() if isinstance(self, FSDPModule) else live
         for name, shape in skeleton.named_parameters():
             weight: Tensor = self.model.get_parameter(name)
             if isinstance(weight, DTensor):

@@ -5,8 +5,8 @@ import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from itertools import islice
+from dataclasses import asdict, dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
@@ -111,15 +111,26 @@ def compare_codecs(
 def _sample(source: str | Path, limit: int) -> list[tuple[Record, Audio]]:
     """Up to `limit` clips, spread over the whole source."""
     opened = open_source(source)
-    every = max(sum(1 for _ in opened) // limit, 1)
-    clips = (
-        (entry.record if is_whole else Record(entry.record.audio), Audio(waveform, READ_RATE))
-        for entry, waveform, is_whole in levelled_clips(islice(opened, 0, None, every), READ_RATE)
-        if len(waveform) >= SHORTEST_SECONDS * READ_RATE
-    )
-    if not (chosen := list(islice(clips, limit))):
+    count = sum(1 for _ in opened)
+    wanted = set(_spread(count, limit))
+    entries = (entry for number, entry in enumerate(opened) if number in wanted)
+    chosen = []
+    for entry, group in groupby(levelled_clips(entries, READ_RATE), lambda found: found[0]):
+        pieces = [(w, whole) for _, w, whole in group if len(w) >= SHORTEST_SECONDS * READ_RATE]
+        for number in _spread(len(pieces), limit // len(wanted)):
+            waveform, is_whole = pieces[number]
+            # A piece of speech has only some of the words, and is still speech.
+            words: dict = (
+                {} if is_whole or not entry.record.text else {"text": None, "caption": None}
+            )
+            chosen.append((replace(entry.record, **words), Audio(waveform, READ_RATE)))
+    if not chosen:
         raise DataError(f"{source} holds no usable audio. Check it with `stepaudio prepare`.")
     return chosen
+
+
+def _spread(count: int, most: int) -> list[int]:
+    return [n * count // min(count, most) for n in range(min(count, most))]
 
 
 class _Judge:

@@ -8,11 +8,14 @@ from typing import Any
 
 import torch
 
+from stepaudio.codecs.base import FORMAT_VERSION, INFO_FILE
 from stepaudio.curriculum import TEXT, Stage
 from stepaudio.data.text import TextCorpus
 from stepaudio.errors import ConfigError
+from stepaudio.files import read_json
 from stepaudio.layers import Codebooks
 from stepaudio.model import Model
+from stepaudio.model.folder import find_model
 from stepaudio.training import FSDP2Strategy, Pretraining
 from stepaudio.training.memory import Load, Setting, count, peak_bytes
 from stepaudio.training.optimizers import parameter_groups
@@ -64,7 +67,10 @@ class Plan:
             columns(rows),
         ]
         if not self.has_data:
-            lines += ["", "This assumes Mimi's codes. Give --data.train STORE to count passes."]
+            lines += [
+                "",
+                "This assumes codes like Mimi's. Give --data.train STORE to count passes.",
+            ]
         return "\n".join(lines)
 
 
@@ -73,7 +79,7 @@ def plan(arguments: Sequence[str]) -> Plan:
     cli = _PlanCLI("plan", arguments)
     module, data, options = cli.model, cli.datamodule, cli.config.data
     # Stores of 0.1.0 do not record the width of their codec's vectors.
-    geometry = MIMI | (data.corpus.stores[0].geometry if data else {})
+    geometry = MIMI | (data.corpus.stores[0].geometry if data else _codec_options(module.init_from))
     shape = [geometry[name] for name in MIMI]
     vectors = torch.empty(shape, device="meta") if shape[-1] else None
     model = module.outline(Codebooks(shape[0], shape[1], vectors))
@@ -124,6 +130,12 @@ class _PlanCLI(RecipeCLI):
         self.datamodule: Any = self.module_class.data_class(**options) if options["train"] else None
 
 
+def _codec_options(model: str | None) -> dict[str, Any]:
+    if model is None:
+        return {}
+    return read_json(find_model(model) / "codec" / INFO_FILE, "codec", FORMAT_VERSION)["spec"]
+
+
 def _setting(trainer: Any, module: Pretraining) -> Setting:
     devices = trainer.devices
     if isinstance(devices, list):
@@ -135,7 +147,13 @@ def _setting(trainer: Any, module: Pretraining) -> Setting:
     name = getattr(trainer.strategy, "class_path", trainer.strategy)
     sharded = name == FSDP2Strategy.strategy_name or name.endswith(FSDP2Strategy.__name__)
     mixed = str(trainer.precision).startswith("bf16")
-    return Setting(mixed, module.recomputes, int(devices) * trainer.num_nodes, sharded)
+    return Setting(
+        mixed,
+        module.recomputes,
+        int(devices) * trainer.num_nodes,
+        sharded,
+        module.narrows(mixed, sharded),
+    )
 
 
 def _moments_kept(module: Pretraining, model: Model) -> dict[torch.Tensor, int]:

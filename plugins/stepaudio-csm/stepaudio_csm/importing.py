@@ -145,3 +145,6 @@ def _take_weights(model: Any, theirs: Any) -> None:
         parameter.data = weight.data
     for parameter in model.output_rows.common.parameters():
         parameter.zero_()
+    # What fine-tuning shows in place of a hidden frame: the mean one.
+    rows = model.embeddings.rows
+    model.input_rows.dropped.copy_(rows.mean(0) * theirs.config.num_codebooks)

@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 from encodec import EncodecModel
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from stepaudio import Codec
 from stepaudio.codecs import CodecStream
 from stepaudio.codecs.base import WEIGHTS_FILE
 from stepaudio.errors import ConfigError
+from stepaudio.files import atomic
 from stepaudio.hub import loading
 from stepaudio.registry import build
 from stepaudio_encodec.stream import EncodecStream
@@ -69,6 +70,11 @@ class Encodec(Codec):
 
     def config(self) -> dict[str, Any]:
         return {"num_codebooks": self.num_codebooks}
+
+    def save_weights(self, folder: Path) -> None:
+        # On a GPU, the LSTM's weights are views of one buffer, which safetensors refuses.
+        with atomic(folder / WEIGHTS_FILE) as draft:
+            save_file({name: tensor.cpu() for name, tensor in self.state_dict().items()}, draft)
 
     @classmethod
     def restore(cls, spec: dict[str, Any], folder: Path) -> Codec:

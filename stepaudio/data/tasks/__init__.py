@@ -4,7 +4,14 @@ from stepaudio.data.tasks.base import SpeakingTask, Task
 from stepaudio.data.tasks.dialogue import Dialogue, Interleaved
 from stepaudio.data.tasks.listening import Captioning, Questions, Recognition, Translation
 from stepaudio.data.tasks.sounds import Continuation, Music, Scene, Sound
-from stepaudio.data.tasks.voices import Ambience, Cloning, Singing, SingingVoice, Speech
+from stepaudio.data.tasks.voices import (
+    Ambience,
+    Cloning,
+    NamedSpeech,
+    Singing,
+    SingingVoice,
+    Speech,
+)
 
 __all__ = [
     "Ambience",
@@ -14,6 +21,7 @@ __all__ = [
     "Dialogue",
     "Interleaved",
     "Music",
+    "NamedSpeech",
     "Questions",
     "Recognition",
     "Scene",

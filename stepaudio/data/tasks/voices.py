@@ -29,6 +29,7 @@ class Speech(SpeakingTask):
     """
 
     needs = "records with `text`"
+    is_name = staticmethod(is_name)
 
     def __init__(
         self, described: float = 0.2, anonymous: float = 0.1, drop_prompt: float = 0.0
@@ -42,7 +43,7 @@ class Speech(SpeakingTask):
 
     def perform(self, corpus: Corpus, index: int, random: Generator) -> Performance:
         record, chance = corpus.record(index), random.random()
-        name = record.speaker if record.speaker and is_name(record.speaker) else None
+        name = record.speaker if record.speaker and self.is_name(record.speaker) else None
         script = spoken(record)
         roles: tuple[Role, ...] = ()
         if chance >= self.anonymous:
@@ -55,10 +56,18 @@ class Speech(SpeakingTask):
     def describe(self, profile: Profile, corpus: Corpus) -> None:
         super().describe(profile, corpus)
         usable = corpus.only(self.select(corpus))
-        profile.meet(usable.speaker_names())
+        profile.meet(usable.speaker_names(self.is_name))
         records = usable.sample()
         profile.note("phrases", (record.text for record in records))
         profile.note("voices", (record.voice for record in records if self.described))
+
+
+class NamedSpeech(Speech):
+    """Speech in which every `speaker` is a name to call, even one such as `0` or `p225`."""
+
+    @staticmethod
+    def is_name(speaker: str) -> bool:
+        return True
 
 
 class Ambience(Speech):

@@ -2,6 +2,7 @@
 # Lines marked "ours" are where the published reviews of the report are silent.
 trainer:
   strategy: fsdp2
+  precision: bf16-mixed
   devices: 8
   num_nodes: 8  # ours: one sequence for each GPU
   val_check_interval: 100
