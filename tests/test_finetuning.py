@@ -8,9 +8,7 @@ from helpers import NOTES, edited_recipe, hum, text_logits, weights
 from lightning import Callback
 
 from stepaudio import Audio, StepAudio
-from stepaudio.data.corpus import Corpus
 from stepaudio.data.prepare import prepare
-from stepaudio.data.shifts import shifted_copies
 from stepaudio.data.store import TokenStore
 from stepaudio.errors import ConfigError
 from stepaudio.model import compute_losses, load_model
@@ -70,13 +68,17 @@ def test_new_voices_join_the_old_ones_which_are_rehearsed(arguments, tmp_path):
     assert model.generate("SCRIPT: <di> do", max_seconds=1).seconds > 0
 
 
-def test_passes_take_turns_with_shifted_copies(newcomers, toy):
-    corpus = Corpus([TokenStore(newcomers)])
-    frames = corpus.column("frames").sum()
-    assert shifted_copies(corpus, toy, frames - 1) == []
-    corpus.copies = shifted_copies(corpus, toy, 2 * frames)
-    first, second, third, again = (corpus.for_pass(n).codes(3).tolist() for n in range(4))
-    assert again == first != second != third and len(second) - len(first) in (0, 1)
+def test_copies_have_other_codes_and_count_as_their_original(arguments, newcomers, tmp_path):
+    prepare(newcomers.parent / "manifest.jsonl", tmp_path / "store", "toy", copies=3)
+    store, plain = TokenStore(tmp_path / "store"), TokenStore(newcomers)
+    assert len(store) == 4 * len(plain) and set(store.clip_keys) == set(plain.clip_keys)
+    assert torch.equal(store.codes(0), plain.codes(0))
+    assert [store.record(n).copy_delay for n in range(4)] == [None, 0.02, 0.04, 0.06]
+    assert len({str(store.codes(n).tolist()) for n in range(4)}) == 4
+    given = arguments(tmp_path)
+    steps = plan(given).stages[0].steps
+    given[given.index(str(newcomers))] = str(store.path)
+    assert plan(given).stages[0].steps == pytest.approx(steps, abs=1)
 
 
 def test_only_texts_that_recur_are_kept_with_a_model(tiny_run):

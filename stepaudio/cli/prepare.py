@@ -42,6 +42,12 @@ def add_prepare_options(parser: ArgumentParser) -> None:
         help="cut audio that has no text or caption at pauses, to this length (default: 30)",
     )
     parser.add_argument(
+        "--copies",
+        type=int,
+        default=0,
+        help="encode each clip this many more times, a little later; 7 suits a small corpus",
+    )
+    parser.add_argument(
         "--workers", type=int, default=1, help="processes; they take the GPUs in turn (default: 1)"
     )
 

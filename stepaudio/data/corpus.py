@@ -4,7 +4,6 @@ import logging
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from copy import copy
 from functools import cached_property
 from itertools import accumulate
 
@@ -34,25 +33,13 @@ class Corpus:
         self.stores = list(stores)
         self._starts = [0, *accumulate(map(len, stores))]
         self.members = np.ones(self._starts[-1], bool) if members is None else members
-        self.copies: list[dict[int, Tensor]] = []
-        """Other codes for the members' sounds, which passes take in turn with the stored ones."""
-        self._codes: dict[int, Tensor] = {}
         self._matches: dict[tuple[str, re.Pattern[str]], tuple[np.ndarray, Corpus]] = {}
 
     def record(self, index: int) -> Record:
         store, row = self._locate(index)
         return store.record(row)
 
-    def for_pass(self, number: int) -> "Corpus":
-        if not (turn := number % (len(self.copies) + 1)):
-            return self
-        view = copy(self)
-        view._codes = self.copies[turn - 1]
-        return view
-
     def codes(self, index: int) -> Tensor:
-        if index in self._codes:
-            return self._codes[index]
         store, row = self._locate(index)
         return store.codes(row)
 

@@ -112,7 +112,7 @@ class TaskFeed(Feed):
 
     def _example(self, index: int, lap: int) -> Example:
         random = np.random.default_rng([*self._seed, lap, index])
-        return self._task.example(self._corpus.for_pass(lap), index, self._layout, random)
+        return self._task.example(self._corpus, index, self._layout, random)
 
     def _estimate_sizes(self, records: np.ndarray) -> np.ndarray:
         """Fit positions to frames and bytes of text on a sample, rather than lay out millions."""

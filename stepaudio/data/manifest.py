@@ -41,6 +41,7 @@ class Record:
     conversation: str | None = None
     turn: int | None = None
     text_origin: str | None = None
+    copy_delay: float | None = None
 
     def to_json(self) -> str:
         present = {name: value for name, value in vars(self).items() if value is not None}
@@ -156,7 +157,7 @@ def convert(name: str, value: object) -> Any:
     match name:
         case "audio" | "reference":
             return text.strip().replace("\\", "/")
-        case "start" | "duration" | "end":
+        case "start" | "duration" | "end" | "copy_delay":
             return _number(name, text, float, "seconds, such as 1.5")
         case "turn":
             return _number(name, text, int, "a whole number, such as 2")

@@ -67,14 +67,14 @@ class Mixture:
         self._feeds: dict[tuple[str, int], Feed] = {}
         self._starts: list[dict[str, float]] = []
         drawn: Counter[tuple[str, int]] = Counter()
-        steps = []
+        steps, originals = [], ~corpus.has("copy_delay")
         for stage, quotas in zip(stages, self._quotas, strict=True):
             audio = {
                 n: self._feed(n, tasks[n], corpus, stage.length)
                 for n in quotas
                 if n not in REPLAYED
             }
-            steps.append(_steps_for(stage, quotas, audio, self._records))
+            steps.append(_steps_for(stage, quotas, audio, originals))
             self._starts.append({name: drawn[name, stage.length] for name in quotas})
             drawn.update({(name, stage.length): q * steps[-1] for name, q in quotas.items()})
         self.schedule = Schedule(stages, steps)
@@ -123,15 +123,15 @@ class Mixture:
 
 
 def _steps_for(
-    stage: Stage, quotas: Mapping[str, float], audio: Mapping[str, TaskFeed], records: int
+    stage: Stage, quotas: Mapping[str, float], audio: Mapping[str, TaskFeed], originals: np.ndarray
 ) -> int:
     most = math.inf if stage.tokens is None else stage.tokens / stage.tokens_per_step
     if stage.passes is None:
         return math.ceil(most)
     if not audio:
         raise ConfigError(f"The stage {stage.name!r} has no audio to pass over. Give it `tokens`.")
-    used = np.zeros(records, bool)
+    used = np.zeros_like(originals)
     for feed in audio.values():
         used[feed.records] = True
     per_step = sum(quotas[n] * len(feed.records) / feed.cycle.total for n, feed in audio.items())
-    return math.ceil(min(stage.passes * used.sum() / per_step, most))
+    return math.ceil(min(stage.passes * (used & originals).sum() / per_step, most))

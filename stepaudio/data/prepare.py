@@ -43,6 +43,7 @@ def prepare(
     transcribe: str | None = None,
     max_seconds: float = 30,
     workers: int = 1,
+    copies: int = 0,
 ) -> Summary:
     """Encode `source` into the store at `out`, doing only what earlier runs have not.
 
@@ -51,13 +52,17 @@ def prepare(
         transcribe: The Whisper model that writes the text of clips with no words or caption.
         max_seconds: Such clips are cut at pauses, into pieces no longer than this.
         workers: How many processes encode. With the device `cuda`, they take the GPUs in turn.
+        copies: How many more times to encode each clip, each a part of a frame later.
     """
     if workers < 1:
         raise ConfigError(f"--workers is {workers}. Give 1 or more.")
+    if not 0 <= copies <= 63:
+        raise ConfigError(f"--copies is {copies}. Give 0 to 63.")
     if not 1 <= max_seconds <= 30:
         raise ConfigError(f"--max-seconds is {max_seconds:g}. Give 1 to 30, Whisper's limit.")
     corpus = open_source(source, columns, folder_labels=not transcribe)
-    out, device, treatment = Path(out), choose_device(device), Treatment(max_seconds, transcribe)
+    out, device = Path(out), choose_device(device)
+    treatment = Treatment(max_seconds, transcribe, copies)
     with claim(out):
         earlier = TokenStore(out) if (out / "info.json").is_file() else None
         stored = stored_entries(earlier) if earlier else Counter()

@@ -123,6 +123,9 @@ class TokenStore:
 
     def has(self, field: str) -> np.ndarray:
         """Which records give a manifest field."""
+        if field in FIELDS and field not in self._fields:
+            # The store is older than the field.
+            return np.zeros(len(self), bool)
         if field not in self._fields:
             raise DataError(f"Records have no `{field}`. Use one of: {', '.join(self._fields)}.")
         return (self._field_bits & (1 << self._fields.index(field))).astype(bool)

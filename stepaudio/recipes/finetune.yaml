@@ -14,7 +14,6 @@ data:
   micro_batch_tokens: 256
   validation_tokens: 512
   replay_tokens: 8192
-  shifted_frames: 8000
   curriculum:
     - name: fine-tune
       # Whichever comes first.
@@ -22,7 +21,7 @@ data:
       tokens: 2.0e+6
       mixture: {speech: 14, rehearsal: 7, text: 1.5, cloning: 2, recognition: 1}
       train:
-        {backbone: 1, embeddings: 4, adaptor: 1, input_rows: 4, output_rows: 4, predictor: 8}
+        {backbone: 1, embeddings: 0.5, adaptor: 0.2, input_rows: 0.5, output_rows: 1, predictor: 8}
       residual_weight: 0.3
       learning_rate: 1.5e-4
       final_learning_rate: 6.0e-6

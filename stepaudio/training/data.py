@@ -18,7 +18,6 @@ from stepaudio.data.corpus import Corpus, split
 from stepaudio.data.feeds import Feed, Slot, TaskFeed, TextFeed
 from stepaudio.data.mixture import Mixture, token_shares
 from stepaudio.data.packing import WHOLE, Step, Thinning, deal
-from stepaudio.data.shifts import shifted_copies
 from stepaudio.data.store import TokenStore
 from stepaudio.data.tasks import Scene, Task
 from stepaudio.data.text import TextCorpus, require_text_files
@@ -56,8 +55,6 @@ class CurriculumData(StepData):
         trust_code: Import the codec's class that a store names, even if it is not installed.
         upkeep_tasks: Optional tasks that are also left out unless the model has their skill.
         rehearsal_tokens: The most to sample for a mixture's `rehearsal`; 0 leaves it out.
-        shifted_frames: Room for copies of a small corpus, decoded, delayed and encoded again.
-            They keep the model from learning a few clips' codes by heart.
     """
 
     def __init__(
@@ -78,7 +75,6 @@ class CurriculumData(StepData):
         trust_code: bool = False,
         upkeep_tasks: list[str] | None = None,
         rehearsal_tokens: int = 8192,
-        shifted_frames: int = 0,
     ) -> None:
         super().__init__(seed, accept_changes)
         if not train:
@@ -97,7 +93,6 @@ class CurriculumData(StepData):
         self.upkeep_tasks = upkeep_tasks or []
         self.optional_tasks = [*(optional_tasks or ()), *self.upkeep_tasks]
         self.rehearsal_tokens = rehearsal_tokens
-        self.shifted_frames = max(shifted_frames, 0)
         self.text_files = [Path(path) for path in text or ()]
         require_text_files(self.text_files)
         self.corpus, self.held_out_corpus = split(
@@ -144,7 +139,6 @@ class CurriculumData(StepData):
     def attach(self, model: Model, codec: Codec) -> None:
         """Get ready to feed `model`: its audio, its text, and what is held out."""
         self.lay_out(model)
-        self.corpus.copies = shifted_copies(self.corpus, codec, self.shifted_frames)
         length = min(stage.length for stage in self.stages)
         feeds = self._held_out_audio()
         if TEXT in self.mixture.names:
@@ -200,7 +194,6 @@ class CurriculumData(StepData):
             "validation": zlib.crc32(self.corpus.members.tobytes()),
             "text": None if self.text is None else self.text.digest,
             "rehearsal": None if self.rehearsal is None else self.rehearsal.digest,
-            "shifted_frames": len(self.corpus.copies) or None,
             "frame_dropout": self.frame_dropout,
             "predictor_share": self.predictor_share,
             "seed": self.seed,

@@ -19,6 +19,9 @@ from stepaudio.training.pretraining import Pretraining
 if TYPE_CHECKING:
     from peft import LoraModel
 
+LARGE = 10**9
+"""Past this many parameters, LoRA recomputes: activations would outweigh the frozen weights."""
+
 
 class Finetuning(Pretraining):
     """Goes on from the model folder `init_from`, on any curriculum.
@@ -55,6 +58,7 @@ class Finetuning(Pretraining):
     def adapt(self, model: Model) -> None:
         if self.lora_rank:
             self._add_lora(model)
+            self.recomputes |= sum(p.numel() for p in model.parameters()) > LARGE
 
     def learning_parts(self) -> dict[str, list[nn.Parameter]]:
         if not self.lora_rank:
@@ -98,7 +102,8 @@ class Finetuning(Pretraining):
             return None
         if self._narrow:
             # The update joins the original digits, and there may be room for only one model.
-            self.model.to("meta")
+            for parameter in self.model.parameters():
+                parameter.data = parameter.new_empty(0)
             release_freed_memory()
         model, _ = load_model(str(self.init_from), trust_code=self.trust_code)
         lora = self._add_lora(model)

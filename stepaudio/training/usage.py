@@ -52,7 +52,10 @@ def usage_of(data: CurriculumData, index: int, text: TextCorpus | None) -> Usage
 
     corpus = data.corpus
     borders = np.cumsum([len(store) for store in corpus.stores])[:-1]
-    draws, members = (np.split(x, borders) for x in (data.mixture.draws(index), corpus.members))
+    draws, members = (
+        np.split(x, borders)
+        for x in (data.mixture.draws(index), corpus.members & ~corpus.has("copy_delay"))
+    )
     passes = {
         str(store.path): float(drawn.sum() / max(used.sum(), 1))
         for store, drawn, used in zip(corpus.stores, draws, members, strict=True)

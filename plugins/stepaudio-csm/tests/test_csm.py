@@ -157,7 +157,7 @@ def test_it_fine_tunes_to_a_new_speaker_and_learns_to_end(imported, tmp_path, ra
         "--trainer.accelerator",
         "cpu",
     ]
-    options += ["--model.reference_width", "null", "--data.shifted_frames", 0]
+    options += ["--model.reference_width", "null"]
     fit(["--config", "finetune", *map(str, options), "--trainer.default_root_dir", str(tmp_path)])
     tuned = StepAudio.from_pretrained(tmp_path / "model", device="cpu", precision="float32")
     audio = tuned.generate("SCRIPT: <ann> Hi.", temperature=0, max_seconds=2)

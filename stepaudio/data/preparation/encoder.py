@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from stepaudio.audio import Audio, is_silent, level, read_audio
 from stepaudio.codecs import Codec
@@ -32,10 +33,11 @@ Outcome = list[Clip] | Skipped
 
 @dataclass(frozen=True)
 class Treatment:
-    """What happens to recordings that come with no words and no caption."""
+    """How recordings with no words and no caption are cut and heard, and how all are copied."""
 
     max_seconds: float
     recogniser: str | None
+    copies: int = 0
 
 
 @dataclass
@@ -66,8 +68,12 @@ class Encoder:
         failures: dict[int, Skipped] = {}
         for window in self._windows(entries, failures):
             self._transcribe(window)
-            for piece, clip in zip(window, self._encode(window), strict=True):
-                clips[piece.entry_number].append(clip)
+            for number in range(self.treatment.copies + 1):
+                delay = number / (self.treatment.copies + 1) / self.codec.frame_rate
+                # A conversation has each of its turns once.
+                pieces = [piece for piece in window if not (delay and piece.record.conversation)]
+                for piece, clip in zip(pieces, self._encode(pieces, delay), strict=True):
+                    clips[piece.entry_number].append(clip)
         return [failures.get(number, found) for number, found in enumerate(clips)]
 
     def _windows(
@@ -141,14 +147,17 @@ class Encoder:
         return Whisper(str(self.treatment.recogniser), self.codec.device)
 
     @torch.inference_mode()
-    def _encode(self, window: list[_Piece]) -> Iterator[Clip]:
-        waveforms = [self.codec.whole_frames(w) for piece in window for w in piece.waveforms]
-        codes = (c.cpu().numpy() for c in self.codec.encode_many(waveforms, self.dtype))
+    def _encode(self, window: list[_Piece], delay: float) -> Iterator[Clip]:
+        """Delayed by a part of a frame, the same sound gets other codes."""
+        lead = (round(delay * self.codec.sample_rate), 0)
+        waveforms = [self.codec.whole_frames(F.pad(w, lead)) for p in window for w in p.waveforms]
+        encoded = self.codec.encode_many(waveforms, self.dtype) if window else []
+        codes = (own.cpu().numpy() for own in encoded)
         for piece in window:
+            # Copies share their key, so that validation holds all of them out, or none.
             key = hash_key(piece.waveforms[0].numpy().tobytes())
-            yield Clip(
-                piece.record, next(codes), next(codes) if piece.record.reference else None, key
-            )
+            record = replace(piece.record, copy_delay=round(delay, 6)) if delay else piece.record
+            yield Clip(record, next(codes), next(codes) if record.reference else None, key)
 
 
 def _levelled(waveform: Tensor, sample_rate: int, name: str) -> Tensor:

@@ -73,6 +73,8 @@ def key_of(entry: Entry, treatment: Treatment) -> int:
         parts.append(_digest(entry.folder / record.reference))
     if is_bare(record):
         parts.append(f"{treatment.max_seconds:g} {treatment.recogniser}".encode())
+    if treatment.copies:
+        parts.append(f"{treatment.copies} copies".encode())
     return hash_key(b"\0".join(parts))
 
 
