@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from stepaudio.audio import Audio, check_writable, level, read_audio
-from stepaudio.encoding import GENERATED_TAG
+from stepaudio.encoding import GENERATED_TAG, Encoder
 from stepaudio.errors import AudioError
 
 RATE = 24_000
@@ -95,11 +95,12 @@ def test_only_generated_audio_is_tagged(tmp_path, suffix, generated):
 
 
 def test_a_file_may_change_its_rate_midway(tmp_path):
-    for rate in (16_000, 44_100):
-        Audio(sweep(1), RATE).resampled(rate).save(tmp_path / f"{rate}.mp3")
-    joined = b"".join(path.read_bytes() for path in sorted(tmp_path.iterdir()))
-    (tmp_path / "joined.mp3").write_bytes(joined)
-    assert len(read_audio(tmp_path / "joined.mp3", RATE)) / RATE == pytest.approx(2, abs=0.3)
+    with (tmp_path / "joined.aac").open("wb") as file:
+        for rate in (16_000, 44_100):
+            with Encoder(file, "aac", rate, generated=False) as encoder:
+                encoder.write(Audio(sweep(1), RATE).pcm(), RATE)
+                encoder.finish()
+    assert len(read_audio(tmp_path / "joined.aac", RATE)) / RATE == pytest.approx(2, abs=0.3)
 
 
 def test_bad_destinations_are_refused(tmp_path):

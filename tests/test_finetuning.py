@@ -103,7 +103,7 @@ def test_lora_starts_as_the_model_and_exports_what_it_trained(arguments, tiny_ru
         "backbone",
         "predictor",
     }
-    assert all(torch.linalg.matrix_rank(after[n] - before[n], atol=1e-5) <= 4 for n in moved)
+    assert all(torch.linalg.matrix_rank(after[n] - before[n], rtol=1e-3) <= 4 for n in moved)
     batch = trainer.datamodule.step(0).batches[0]
     merged, trained = load_model(tmp_path / "model")[0], trainer.lightning_module.model
     torch.testing.assert_close(

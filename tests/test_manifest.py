@@ -17,7 +17,12 @@ def read(tmp_path):
 
 
 def test_every_field_is_read(read):
-    row = {name: f"the {name}" for name in FIELDS} | {"start": 0, "duration": 1.5, "turn": 0}
+    row = {name: f"the {name}" for name in FIELDS} | {
+        "start": 0,
+        "duration": 1.5,
+        "copy_delay": 0.01,
+        "turn": 0,
+    }
     assert read(json.dumps(row)) == [(1, Record(**row))]
 
 
