@@ -1,5 +1,5 @@
-# The report's geometry, 12.5 Hz and 16 × 2048, from a few hours of audio in 40 minutes on one core.
-# Its words are clear, but its voices are rough: natural phase takes days of adversarial training.
+# The report's geometry, 12.5 Hz and 16 × 2048, from a few hours of audio in half an hour on one core.
+# Its words are clear, but it invents its phase: natural sound needs long adversarial training.
 trainer:
   val_check_interval: 250
 model:
