@@ -139,6 +139,14 @@ def test_scaled_logits_in_chunks_give_the_same_gradients(toy, monkeypatch):
     torch.testing.assert_close(chunked, whole, atol=1e-4, rtol=1e-3)
 
 
+def test_frames_in_chunks_give_the_same_gradients(model, toy, monkeypatch):
+    whole = gradients(model, total(model, mixed_examples(model.layout)))
+    monkeypatch.setattr("stepaudio.predictors.stack.CPU_ACTIVATIONS", 700)
+    chunked = small_model(toy)
+    found = gradients(chunked, total(chunked, mixed_examples(model.layout)))
+    torch.testing.assert_close(found, whole, atol=1e-4, rtol=1e-3)
+
+
 def test_residual_loss_is_summed_over_codebooks():
     model = small_model(ToyCodec(num_codebooks=16, codebook_size=2048), disturb=0)
     residual = compute_losses(model, Batch.pack(mixed_examples(model.layout))).residual

@@ -19,6 +19,9 @@ from stepaudio.layers import (
 from stepaudio.layers.lean import product_dtype
 from stepaudio.predictors.base import Choose, Predictor
 
+CPU_ACTIVATIONS = 20_000_000
+"""The most in one feed-forward layer at a time. More leave gigabytes of holes in the heap."""
+
 
 class StackPredictor(Predictor):
     """A causal transformer over the projected state and then each code. It decodes with a cache.
@@ -39,6 +42,7 @@ class StackPredictor(Predictor):
         self.transformer = Transformer(shape)
         self.head = CodeHead(codebooks[1:], shape.width)
         self.linears = nn.ModuleList()
+        self._cpu_frames = max(CPU_ACTIVATIONS // (codebooks.count * shape.feed_forward), 1)
 
     @abstractmethod
     def read(self, codes: Tensor, first: int, carried: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,7 +60,9 @@ class StackPredictor(Predictor):
         # Over so few layers, a residual stream in bfloat16 loses little.
         x = torch.cat([prefix, inputs.to(product_dtype(prefix))], 1)
         rotary = self.rotary(torch.arange(self.num_codebooks, device=x.device)[None], x.dtype)
-        return self.head(self.transformer(x, causal_attention, rotary)[:, 1:])
+        parts = x.split(self._cpu_frames) if x.is_cpu else [x]
+        outputs = [self.transformer(part, causal_attention, rotary) for part in parts]
+        return self.head((torch.cat(outputs) if len(outputs) > 1 else outputs[0])[:, 1:])
 
     def complete(self, states: Tensor, first: Tensor, choose: Choose) -> Tensor:
         cache = Cache(len(states), self.num_codebooks, states.device)
