@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,14 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         shutil.rmtree(scratch)
+
+
+def write_once(path: Path, write: Callable[[Path], None]) -> None:
+    """Fill a cache's entry, unless it is there. Other processes wait for the first."""
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            with atomic(path) as draft:
+                write(draft)
 
 
 def remove_drafts(path: Path) -> None:

@@ -7,12 +7,11 @@ from itertools import accumulate, chain
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from tqdm import tqdm
 
 from stepaudio.data.documents import read_documents
 from stepaudio.errors import DataError, StorageError
-from stepaudio.files import atomic
+from stepaudio.files import write_once
 from stepaudio.tokenizer import TextTokenizer
 
 _CACHE_VERSION = 1
@@ -56,10 +55,7 @@ class _TokenFile:
     """One file's tokens end to end, and the borders of its documents, both memory-mapped."""
 
     def __init__(self, source: Path, tokenizer: TextTokenizer, folder: Path) -> None:
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
-                with atomic(folder) as draft:
-                    _tokenise(source, tokenizer, draft)
+        write_once(folder, lambda draft: _tokenise(source, tokenizer, draft))
         try:
             self.borders = np.memmap(folder / "borders.bin", _BORDER, "r")
             self.tokens = np.memmap(folder / "tokens.bin", _TOKEN, "r")

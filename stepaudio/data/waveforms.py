@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -16,7 +15,7 @@ from stepaudio.data.manifest import Skipped
 from stepaudio.data.preparation.pauses import cut_at_pauses
 from stepaudio.data.sources import Entry, Source
 from stepaudio.errors import AudioError, DataError
-from stepaudio.files import atomic
+from stepaudio.files import write_once
 
 PIECE_SECONDS = 30
 _SAMPLE, _FEATURE, _BORDER = np.dtype("<i2"), np.dtype("<f2"), np.dtype("<i8")
@@ -55,7 +54,7 @@ class Waveforms:
         self._name, self._step = source.path.name, step
         self.digest = _digest(source, (sample_rate, step))
         self._folder = cache / self.digest
-        _once(self._folder, lambda draft: self._decode(source, sample_rate, draft))
+        write_once(self._folder, lambda draft: self._decode(source, sample_rate, draft))
         self.borders = np.fromfile(self._folder / "borders.bin", _BORDER)
         self._samples = np.memmap(self._folder / "samples.bin", _SAMPLE, "r").reshape(-1, step)
         self._features: np.ndarray | None = None
@@ -70,7 +69,7 @@ class Waveforms:
                     features = extract(self.samples(start, stop)).cpu().numpy()
                     file.write(features.astype(_FEATURE).data)
 
-        _once(path := self._folder / f"{name}.bin", write)
+        write_once(path := self._folder / f"{name}.bin", write)
         self._features = np.memmap(path, _FEATURE, "r").reshape(self.borders[-1], -1)
 
     def samples(self, start: int, stop: int) -> Tensor:
@@ -95,13 +94,6 @@ class Waveforms:
                 f"{source.path} holds no usable audio. Check it with `stepaudio prepare`."
             )
         np.array(borders, _BORDER).tofile(folder / "borders.bin")
-
-
-def _once(path: Path, write: Callable[[Path], None]) -> None:
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            with atomic(path) as draft:
-                write(draft)
 
 
 def _digest(source: Source, settings: object) -> str:

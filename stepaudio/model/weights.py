@@ -18,7 +18,7 @@ def load_weights(model: Model, path: Path, narrow: bool) -> None:
     found = {own[name] for name in names if name in own}
     if wrong := [n for n in names if n not in own] + [n for n in own if own[n] not in found]:
         raise ValueError(f"{wrong[0]} is missing, or is no tensor of this model.")
-    large = [model.backbone, *(model.predictor.blocks() if model.predictor else ())]
+    large = [model.backbone, *model.blocks()]
     narrowed = {p for part in large for p in part.parameters() if p.ndim == 2 and narrow}
     for name in names:
         # The pages of an open file count as the process's memory.

@@ -27,10 +27,7 @@ def make_app(model: StepAudio, settings: Settings | None = None) -> FastAPI:
         model.profile.require("cloning")
         model.voice(voice)
     engine, orders = Engine(model, settings.limits.requests), Orders(model, settings)
-    if len(
-        {name.casefold() for name in settings.voices}
-        & {n.casefold() for n in model.profile.speakers}
-    ):
+    if {*map(str.casefold, settings.voices)} & {*map(str.casefold, model.profile.speakers)}:
         raise ConfigError("A saved voice has the name of one of the model's speakers. Rename it.")
     answers = Answers(engine, settings.limits)
     app = FastAPI(

@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from stepaudio.allocator import release_freed_memory
 from stepaudio.errors import ConfigError
 from stepaudio.model import Model, load_model, save_model
+from stepaudio.training.memory import count
 from stepaudio.training.monitors import AudioSamples
 from stepaudio.training.pretraining import Pretraining
 
@@ -58,7 +59,7 @@ class Finetuning(Pretraining):
     def adapt(self, model: Model) -> None:
         if self.lora_rank:
             self._add_lora(model)
-            self.recomputes |= sum(p.numel() for p in model.parameters()) > LARGE
+            self.recomputes |= count(model.parameters()) > LARGE
 
     def learning_parts(self) -> dict[str, list[nn.Parameter]]:
         if not self.lora_rank:

@@ -13,7 +13,7 @@ from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, distributed, nn
 
 from stepaudio.codecs import Codec
-from stepaudio.curriculum import Moment
+from stepaudio.curriculum import Moment, Stage
 from stepaudio.data.packing import Step
 from stepaudio.errors import CodecMismatchError, ConfigError
 from stepaudio.layers import Codebooks, Sampling
@@ -212,6 +212,10 @@ class Pretraining(Training):
     def learning_parts(self) -> dict[str, list[nn.Parameter]]:
         """The parameters that a stage's `train` can reach, by part."""
         return self.model.parts()
+
+    def learning_in(self, stage: Stage) -> set[nn.Parameter]:
+        parts = self.learning_parts()
+        return {p for part in parts if stage.train.get(part) for p in parts[part]}
 
     def plain_model(self) -> Model:
         """The model as users load it, whole on rank 0. Every rank must call this."""

@@ -24,8 +24,7 @@ class Freeze(StageCallback):
     """A part without a gradient is skipped by the optimizer, weight decay included."""
 
     def apply(self, module: Any, moment: Moment) -> None:
-        parts = module.learning_parts()
-        learning = {p for part in parts if moment.stage.train.get(part) for p in parts[part]}
+        learning = module.learning_in(moment.stage)
         if not learning:
             raise ConfigError(f"The stage {moment.stage.name!r} trains no part of this model.")
         for parameter in module.model.parameters():

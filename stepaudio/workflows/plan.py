@@ -96,7 +96,7 @@ def plan(arguments: Sequence[str]) -> Plan:
     moments, stateful = _moments_kept(module, model), set()
     for index, stage in enumerate(cli.stages):
         use = usage_of(data, index, text) if data else usual_usage(stage)
-        learning = {p for part in parts if stage.train.get(part) for p in parts[part]}
+        learning = module.learning_in(stage)
         # The predictor gets no gradient from a stage that only listens.
         moving = learning - set(() if use.frames else parts.get("predictor", ()))
         stateful |= moving
