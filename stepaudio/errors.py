@@ -32,6 +32,10 @@ class CodecMismatchError(StepAudioError, ValueError):
     """Codes made by one codec were offered to another."""
 
 
+class JudgeError(StepAudioError):
+    """A judge cannot be reached, or gives no verdict."""
+
+
 class TrainingError(StepAudioError):
     """A run cannot go on."""
 

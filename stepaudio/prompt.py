@@ -74,6 +74,11 @@ class Prompt:
         return _Parser(text).literal()
 
     @property
+    def words(self) -> str:
+        """All that is said or sung."""
+        return " ".join(event.text for event in self.script if isinstance(event, Words))
+
+    @property
     def spoken_characters(self) -> int:
         return sum(len(event.text) for event in self.script if isinstance(event, Words))
 

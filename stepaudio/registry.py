@@ -19,6 +19,7 @@ KINDS = (
     "task",
     "discriminator",
     "reward",
+    "judge",
 )
 
 Spec = str | dict[str, Any]

@@ -6,6 +6,7 @@ import torch
 from helpers import NOTES, SPEAKERS, hum, small_model, tiny_fit
 
 from stepaudio import Audio, StepAudio
+from stepaudio.cli import main
 from stepaudio.codecs.toy import ToyCodec
 from stepaudio.data.prepare import prepare
 
@@ -62,3 +63,22 @@ def model(toy):
 @pytest.fixture
 def speaker(model, toy):
     return StepAudio(model, toy, device="cpu", precision="float32")
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*words):
+        status = main([str(word) for word in words])
+        return (status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def refused(run):
+    def refused(*words):
+        status, _, err = run(*words)
+        assert status == 1 and err.count("\n") == 1 and err.startswith("stepaudio: error: ")
+        return err
+
+    return refused

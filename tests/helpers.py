@@ -1,5 +1,11 @@
 """Tiny real components that the tests share."""
 
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
 import torch
 import yaml
 from safetensors.torch import load_file
@@ -103,3 +109,18 @@ def assert_nearly_equal(run, other, tolerance=2e-3):
     # Adam magnifies rounding where a gradient is near zero, so compare whole tensors.
     for (name, ours), theirs in zip(weights(run).items(), weights(other).values(), strict=True):
         assert (ours - theirs).norm() <= tolerance * theirs.norm() + 1e-6, name
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def launch(ranks, runs, listed):
+    """Make each run on `ranks` processes, and return every rank's errors."""
+    listed.write_text(json.dumps(dict(enumerate(runs))))
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    script = Path(__file__).with_name("ranks.py")
+    subprocess.run([*torchrun, script, listed], check=True, timeout=600)
+    return [[*json.loads(Path(f"{listed}.{n}").read_text()).values()] for n in range(ranks)]

@@ -19,25 +19,6 @@ from stepaudio.data.prepare import prepare
 from stepaudio.data.store import write_store
 
 
-@pytest.fixture
-def run(capsys):
-    def run(*words):
-        status = main([str(word) for word in words])
-        return (status, *capsys.readouterr())
-
-    return run
-
-
-@pytest.fixture
-def refused(run):
-    def refused(*words):
-        status, _, err = run(*words)
-        assert status == 1 and err.count("\n") == 1 and err.startswith("stepaudio: error: ")
-        return err
-
-    return refused
-
-
 def test_from_recordings_to_sound_and_back(run, hummed, tmp_path):
     store, model, clip = tmp_path / "store", tmp_path / "run/model", tmp_path / "do.flac"
     assert run("prepare", hummed, "--out", store, "--codec", "toy")[0] == 0

@@ -1,17 +1,22 @@
 """Runs on 2 and 4 gloo ranks, against one process, through all four stages."""
 
-import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from helpers import assert_nearly_equal, edited_recipe, tiny_arguments, tiny_fit, weights
+from helpers import (
+    assert_nearly_equal,
+    edited_recipe,
+    free_port,
+    launch,
+    tiny_arguments,
+    tiny_fit,
+    weights,
+)
 
 from stepaudio.errors import StorageError
 from stepaudio.model import load_model
@@ -55,7 +60,6 @@ class Runs:
 
     def launch(self, ranks, runs):
         """Make each (name, context ranks, options), and return every rank's errors by number."""
-        listed = self.folder / f"{ranks}.json"
         common = ["--trainer.devices", ranks, "--data.micro_batch_tokens", 48]
         arguments = [
             tiny_arguments(
@@ -67,18 +71,7 @@ class Runs:
             )
             for name, context, more in runs
         ]
-        listed.write_text(json.dumps(dict(enumerate(arguments))))
-        torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-        torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-        subprocess.run(
-            [*torchrun, Path(__file__).with_name("ranks.py"), listed], check=True, timeout=600
-        )
-        return [[*json.loads(Path(f"{listed}.{n}").read_text()).values()] for n in range(ranks)]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+        return launch(ranks, arguments, self.folder / f"{ranks}.json")
 
 
 @pytest.fixture(scope="module")

@@ -21,10 +21,14 @@ class Backbone(Component, nn.Module, ABC):
     text_size: int
     max_positions: int = 2**20
     has_text_head: bool = True
+    origin: str | None = None
+    """The hub name of the LLM that it started as, which text retention is measured against."""
     has_static_step: bool = False
     """Whether `step` never waits for the device, so that a CUDA graph can capture it."""
     takes_attention: bool = False
     """Whether `run` is implemented, and calls each of `blocks` once."""
+    takes_any_positions: bool = False
+    """Whether the positions of `run` may be fractions, in any order, as rotary ones may."""
 
     @abstractmethod
     def embed(self, ids: Tensor) -> Tensor:

@@ -5,24 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stepaudio.backbones.base import Backbone
-from stepaudio.layers import (
-    Attention,
-    Linear,
-    PackedAttention,
-    RMSNorm,
-    Rotary,
-    Transformer,
-    TransformerShape,
-)
+from stepaudio.backbones.rotary import RotaryBackbone
+from stepaudio.layers import Linear, RMSNorm, Transformer, TransformerShape
 
 
-class LlamaDecoder(Backbone):
+class LlamaDecoder(RotaryBackbone):
     """The weights of a transformers model that `fits`, with fused projections."""
-
-    has_static_step = True
-    takes_attention = True
-    frequencies: Tensor
 
     @staticmethod
     def fits(config: Any) -> bool:
@@ -43,18 +31,6 @@ class LlamaDecoder(Backbone):
         self.embedding = model.embed_tokens
         self.head = Linear.of(lm.lm_head.weight) if has_text_head else nn.Identity()
         self.register_buffer("frequencies", model.rotary_emb.inv_freq)
-
-    def embed(self, ids: Tensor) -> Tensor:
-        return self.embedding(ids)
-
-    def forward(self, x: Tensor, positions: Tensor, segments: Tensor) -> Tensor:
-        return self.run(x, positions, PackedAttention(segments))
-
-    def text_logits(self, states: Tensor) -> Tensor:
-        return self.head(states)
-
-    def run(self, x: Tensor, positions: Tensor, attend: Attention) -> Tensor:
-        return self.transformer(x, attend, Rotary.at(positions, self.frequencies, x.dtype))
 
 
 def shape_of(config: Any) -> TransformerShape:

@@ -1,6 +1,7 @@
 """Any causal language model of the transformers library."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -65,6 +66,8 @@ class TransformersBackbone(Backbone):
                     pretrained, revision=revision, dtype=torch.float32, use_safetensors=True
                 )
             self.licence = licence_of(pretrained, revision)
+            # Models get shared, so they keep no path of this machine.
+            self.origin = None if Path(pretrained).is_dir() else pretrained
         elif pretrained is None and architecture is not None:
             with loading("the backbone's `architecture`"):
                 config = AutoConfig.for_model(**architecture)
@@ -170,6 +173,7 @@ class TransformersBackbone(Backbone):
             self.lm.set_attn_implementation("stepaudio")
         if LlamaDecoder.fits(self.lm.config):
             use_lean_norms(self.lm)
+            self.takes_any_positions = self.takes_attention
         if expected is not None:
             logits = self.text_logits(self(self.embed(ids), ids, torch.zeros_like(ids)))
             if not torch.allclose(logits, expected, rtol=1e-3, atol=1e-2):

@@ -37,13 +37,31 @@ def compare_codecs(**options: Any) -> None:
     print(f"Wrote {options['out'] / 'report.html'}")
 
 
+def evaluate(**options: Any) -> None:
+    from stepaudio.cli.evaluate import evaluate
+
+    evaluate(**options)
+
+
+def ablate(**options: Any) -> None:
+    from stepaudio.cli.evaluate import ablate
+
+    ablate(**options)
+
+
+def arena(votes: Path) -> None:
+    from stepaudio.workflows.arena import standings, standings_as_text
+
+    print(standings_as_text(standings(votes)))
+
+
 def recipes(name: str | None) -> None:
     if name is not None:
         print(find_recipe(name).read_text("utf-8"), end="")
         return
     for bundled, path in bundled_recipes().items():
         summary = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
-        print(f"{bundled:16} {summary}")
+        print(f"{bundled:20} {summary}")
 
 
 def plan(arguments: list[str]) -> None:

@@ -1,6 +1,5 @@
 """`stepaudio generate`: to a file, to a pipe, or a batch to a folder."""
 
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from stepaudio.audio import Audio, check_writable
+from stepaudio.data.prompts import read_prompts, read_text
 from stepaudio.encoding import Encoder
-from stepaudio.errors import AudioError, ConfigError, PromptError
-from stepaudio.files import expecting_utf8, require_vacant
+from stepaudio.errors import AudioError, ConfigError
+from stepaudio.files import require_vacant
 from stepaudio.generation import StepAudio, read_aloud
 from stepaudio.generation.requests import fresh_seed
 from stepaudio.prompt import Prompt
@@ -36,8 +36,8 @@ def generate(
     **options: Any,
 ) -> None:
     # Whatever can be wrong without the model is found before it loads.
-    book = None if text_file is None else _read_text(text_file)
-    parsed = [] if prompts is None else list(_read_prompts(prompts))
+    book = None if text_file is None else read_text(text_file)
+    parsed = [] if prompts is None else list(read_prompts(prompts))
     parsed += [] if prompt is None else [Prompt.parse(prompt)]
     voices = _name_voices(voice, voice_text)
     _check_destination(out, batch=prompts is not None, streams=prompt is not None)
@@ -86,34 +86,6 @@ def _check_destination(out: str, batch: bool, streams: bool) -> None:
         check_writable(out)
     elif sys.stdout.isatty():
         raise ConfigError("--out - writes WAV data. Pipe it into a player, or name a file.")
-
-
-def _read_text(path: Path) -> str:
-    with expecting_utf8(path, PromptError):
-        text = path.read_text("utf-8-sig")
-    if not text.strip():
-        raise PromptError(f"{path} is empty. Write something in it.")
-    return text
-
-
-def _read_prompts(path: Path) -> Iterator[Prompt]:
-    """One prompt a line. In a `.jsonl` file it is the field `prompt`, and may span lines."""
-    is_json = path.suffix.lower() == ".jsonl"
-    for number, line in enumerate(_read_text(path).split("\n"), 1):
-        if not line.strip():
-            continue
-        try:
-            prompt = Prompt.parse(json.loads(line)["prompt"] if is_json else line)
-        except PromptError as error:
-            raise PromptError(f"{path}:{number}: {error}") from error
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise PromptError(f'{path}:{number} is not {{"prompt": "..."}}. Mend it.') from error
-        if prompt.roles and not prompt.script:
-            raise PromptError(
-                f"{path}:{number} has a ROLE but no SCRIPT. For prompts of several lines, "
-                'write a .jsonl file of {"prompt": "..."}.'
-            )
-        yield prompt
 
 
 def _write_one(chunks: Iterator[Audio], path: Path) -> None:

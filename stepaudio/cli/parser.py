@@ -3,6 +3,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from stepaudio.cli.compose import add_compose_options
+from stepaudio.cli.evaluate import add_ablate_options, add_evaluate_options
 from stepaudio.cli.prepare import add_prepare_options
 from stepaudio.cli.serve import add_serve_options
 
@@ -79,6 +80,17 @@ def make_parser() -> ArgumentParser:
     transcribe = command("transcribe", "Print the words of each clip, one line for each.")
     _add_model_options(transcribe)
     transcribe.add_argument("audio", type=Path, nargs="+")
+
+    evaluate = command("evaluate", "Measure a model, or compare two, with clips to hear.")
+    _add_model_options(evaluate)
+    add_evaluate_options(evaluate)
+
+    ablate = command("ablate", "Train and measure several recipes, with several seeds. It resumes.")
+    add_ablate_options(ablate)
+    _add_loading_options(ablate)
+
+    arena = command("arena", "Print win rates and Elo ratings from a listening test.")
+    arena.add_argument("votes", type=Path, help="a table of model_a, model_b and winner")
 
     serve = command("serve", "Serve a model over HTTP, as OpenAI's audio API, with a playground.")
     _add_model_options(serve)

@@ -78,9 +78,17 @@ class Corpus:
         return sorted({speaker for speaker in speakers if speaker and is_name(speaker)})
 
     def sample(self) -> list[Record]:
+        return [self.record(index) for index in self._sampled()]
+
+    def sample_of_speech(self) -> list[tuple[str, int]]:
+        """Some texts, each with its number of frames."""
+        spoken = self.only(self.has("text"))._sampled()
+        return [(self.record(index).text or "", len(self.codes(index))) for index in spoken]
+
+    def _sampled(self) -> list[int]:
         members = np.flatnonzero(self.members)
-        chosen = np.random.default_rng(0).choice(members, min(len(members), RECORDS_READ), False)
-        return [self.record(int(index)) for index in chosen]
+        count = min(len(members), RECORDS_READ)
+        return np.random.default_rng(0).choice(members, count, False).tolist()
 
     def has_another_clip(self) -> np.ndarray:
         """Which records share their speaker with a member other than themselves."""

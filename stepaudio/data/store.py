@@ -16,7 +16,7 @@ from torch import Tensor
 from stepaudio.codecs import Codec
 from stepaudio.data.manifest import FIELDS, Record, Skipped
 from stepaudio.data.shard import Clip, Shard, write_shard
-from stepaudio.errors import DataError, StorageError
+from stepaudio.errors import CodecMismatchError, DataError, StorageError
 from stepaudio.files import atomic, read_json, write_json
 
 FORMAT_VERSION = 1
@@ -64,6 +64,14 @@ class TokenStore:
     def __reduce__(self) -> tuple[type[Self], tuple[Path]]:
         # Loader workers get the path, not a copy of every column.
         return type(self), (self.path,)
+
+    def require_codec(self, codec: Codec, model: str) -> None:
+        if self.fingerprint != codec.fingerprint:
+            raise CodecMismatchError(
+                f"{self.path} was prepared with the codec {self.codec_name} ({self.fingerprint}), "
+                f"but {model} uses {codec.fingerprint}. Run `stepaudio prepare` again with "
+                f"--codec {model}."
+            )
 
     def record(self, index: int) -> Record:
         shard, row = self._locate(index)

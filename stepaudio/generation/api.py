@@ -116,7 +116,7 @@ class StepAudio:
         """
         prompts = [prompt] if isinstance(prompt, str | Prompt) else prompt
         jobs = self.loop.run(self._requests.for_prompts(prompts, seed, options))
-        takes = [self._sound(job) for job in jobs]
+        takes = [self.sound_of(job) for job in jobs]
         return takes[0] if isinstance(prompt, str | Prompt) else takes
 
     def stream(
@@ -175,7 +175,7 @@ class StepAudio:
         now = replace(now, text=text)
         script = self.layout.converse([*past, now])
         (job,) = self.loop.run([self._requests.for_example(script, seed, len(text), settings)])
-        return Reply(text, self._sound(job), replace(now, said=torch.tensor(job.outputs)[:, 1:]))
+        return Reply(text, self.sound_of(job), replace(now, said=torch.tensor(job.outputs)[:, 1:]))
 
     def complete(
         self,
@@ -212,6 +212,10 @@ class StepAudio:
         limit = ANSWER_TOKENS + math.ceil(TOKENS_PER_SECOND * len(codes) / self.codec.frame_rate)
         return Request(self.layout.listen(codes, question), GREEDY, 0, limit)
 
+    def sound_of(self, job: Job) -> Audio:
+        # The same chunks as a stream's, so that the two agree to the last bit.
+        return Audio.join(list(sound_chunks(self.loop, job, self.codec)))
+
     def text_of(self, job: Job) -> str:
         return self.layout.tokenizer.decode([token for (token,) in list(job.outputs)])
 
@@ -221,10 +225,6 @@ class StepAudio:
             yield from sound_chunks(self.loop, job, self.codec)
         finally:
             job.cancel()
-
-    def _sound(self, job: Job) -> Audio:
-        # The same chunks as a stream's, so that the two agree to the last bit.
-        return Audio.join(list(sound_chunks(self.loop, job, self.codec)))
 
     def _listen(self, skill: str, clips: Sequence[Clip], question: str | None) -> list[str]:
         requests = [self.text_request(clip, skill, question) for clip in clips]

@@ -183,14 +183,15 @@ class DecodeLoop:
 
     def _choose(self, states: Tensor, controls: Controls) -> None:
         outputs, trace = self._space.choose(states, controls)
-        # The step's only wait for the device.
+        draws = [_draws(ids, logs) for ids, logs in trace]
+        # Without a trace, this is the step's only wait for the device.
         for index, (row, output) in enumerate(zip(self._rows, outputs.tolist(), strict=False)):
             row.last = output
             row.heard += 1
             if row.is_contrast:
                 continue
             if row.job.request.trace:
-                row.job.draws.append([_draw(ids[index], logs[index]) for ids, logs in trace])
+                row.job.draws.append([head[index] for head in draws])
             self._deliver(row.job, output)
 
     def _deliver(self, job: Job, output: list[int]) -> None:
@@ -223,5 +224,6 @@ class DecodeLoop:
         )
 
 
-def _draw(choice: Tensor, logs: Tensor) -> Draw:
-    return Draw(int(choice), float(logs[choice]), logs.isfinite().cpu())
+def _draws(ids: Tensor, logs: Tensor) -> list[Draw]:
+    chosen = logs.gather(1, ids)[:, 0]
+    return list(map(Draw, ids[:, 0].tolist(), chosen.tolist(), (logs > -torch.inf).cpu()))

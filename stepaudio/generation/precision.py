@@ -45,7 +45,7 @@ def into_decoder(
     decoder: Model, precision: str = "auto", device: torch.device | None = None
 ) -> Model:
     """`for_decoding` in place. A module's own `for_decoding` method may offer a leaner equal."""
-    device = device or decoder.input_scale.device
+    device = device or decoder.device
     precision = choose_precision(precision, device)
     dtype = torch.float32 if precision == "float32" else torch.bfloat16
     _make_lean(decoder)

@@ -39,18 +39,21 @@ class Prefill:
     def _read(self, prompts: Sequence[Example], cache: Cache, first_row: int) -> Tensor:
         tokens = pad_sequence([prompt.tokens for prompt in prompts], batch_first=True)
         codes = pad_sequence([prompt.codes for prompt in prompts], batch_first=True)
-        x = self._model.embed(tokens.to(cache.device), codes.to(cache.device))
+        tokens = tokens.to(cache.device)
+        x = self._model.embed(tokens, codes.to(cache.device))
         rows = slice(first_row, first_row + len(prompts))
         pieces = [
-            self._model.backbone.step(piece, cache.advance(piece.shape[1], rows))
-            for piece in x.split(POSITIONS_AT_ONCE, 1)
+            self._model.step(piece, own, cache.advance(piece.shape[1], rows))
+            for piece, own in zip(
+                x.split(POSITIONS_AT_ONCE, 1), tokens.split(POSITIONS_AT_ONCE, 1), strict=True
+            )
         ]
         return torch.cat(pieces, 1)[range(len(prompts)), [len(prompt) - 1 for prompt in prompts]]
 
     def _prefix(self, prefix: Example) -> Cache:
         key = torch.cat([prefix.tokens[:, None], prefix.codes], 1).numpy().tobytes()
         if key not in self._prefixes:
-            cache = Cache(1, len(prefix), self._model.input_scale.device)
+            cache = Cache(1, len(prefix), self._model.device)
             self._read([prefix], cache, 0)
             self._prefixes[key] = cache
             if len(self._prefixes) > PREFIXES_KEPT:

@@ -74,13 +74,13 @@ class AudioSteps(Steps):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.draws = model.layout.num_codebooks
-        device = model.input_scale.device
+        device = model.device
         self._with_end = model.layout.allowed(may_end=True).to(device)
         self._without_end = model.layout.allowed(may_end=False).to(device)
 
     def advance(self, outputs: Tensor, view: CacheView) -> Tensor:
         x = self.model.embed_frames(outputs[:, 1:])
-        return self.model.backbone.step(x[:, None], view)[:, 0]
+        return self.model.step(x[:, None], outputs[:, :1], view)[:, 0]
 
     def choose(self, states: Tensor, pick: Picker) -> Tensor:
         layout, predictor = self.model.layout, self.model.predictor
@@ -105,11 +105,11 @@ class TextSteps(Steps):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._tokenizer = model.layout.tokenizer
-        ids = torch.arange(self._tokenizer.size, device=model.input_scale.device)
+        ids = torch.arange(self._tokenizer.size, device=model.device)
         self._goes_on = ids != self._tokenizer.end
 
     def advance(self, outputs: Tensor, view: CacheView) -> Tensor:
-        return self.model.backbone.step(self.model.backbone.embed(outputs), view)[:, 0]
+        return self.model.step(self.model.backbone.embed(outputs), outputs, view)[:, 0]
 
     def choose(self, states: Tensor, pick: Picker) -> Tensor:
         logits = self.model.backbone.text_logits(states)[:, : self._tokenizer.size]

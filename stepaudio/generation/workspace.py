@@ -18,7 +18,7 @@ Capture = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 class Workspace:
     def __init__(self, steps: Steps, capture: Capture | None) -> None:
-        self.device = steps.model.input_scale.device
+        self.device = steps.model.device
         on_cuda = self.device.type == "cuda" and steps.model.backbone.has_static_step
         self._capture = capture or (CudaGraphs if on_cuda else None)
         self._steps = steps

@@ -1,49 +1,54 @@
 """OpenAI's Whisper as a recogniser."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from stepaudio.audio import Audio
-from stepaudio.devices import choose_device
-from stepaudio.errors import AudioError
-from stepaudio.hub import loading
+from stepaudio.judges.base import Recogniser
+from stepaudio.judges.local import Pretrained
 from stepaudio.prompt import tidy
 
-LONGEST_SECONDS = 30
-_BATCH_SIZE = 8
+WINDOW_SECONDS = 30
+BATCH_SIZE = 8
+# Above any language's speech. It ends the loops into which noise can send the model.
+TOKENS_PER_SECOND, SPARE_TOKENS, MOST_TOKENS = 25, 12, 440
 
 
-class Whisper:
+class Whisper(Recogniser):
     """`pretrained` is a hub name or a folder, in transformers' format."""
 
-    def __init__(self, pretrained: str, device: str | torch.device | None = None) -> None:
-        self.device = choose_device(device)
-        with loading(f"the recogniser {pretrained!r}"):
-            self.processor: Any = WhisperProcessor.from_pretrained(pretrained)
-            self.model: Any = WhisperForConditionalGeneration.from_pretrained(
-                pretrained, dtype=torch.float32, use_safetensors=True
-            )
-        self.model.to(self.device)
+    def __init__(
+        self, pretrained: str = "openai/whisper-base", device: str | torch.device | None = None
+    ) -> None:
+        self._own = Pretrained(
+            WhisperForConditionalGeneration, WhisperProcessor, pretrained, device
+        )
 
     @torch.inference_mode()
     def transcribe(self, clips: Sequence[Audio], language: str | None = None) -> list[str]:
-        """The words of each clip. `language` is a code such as `en` or `en-GB`; else detected."""
-        if any(clip.seconds > LONGEST_SECONDS for clip in clips):
-            raise AudioError(f"Whisper hears {LONGEST_SECONDS} s at most. Cut the clip shorter.")
-        rate, texts = self.processor.feature_extractor.sampling_rate, []
-        for start in range(0, len(clips), _BATCH_SIZE):
-            batch = [clip.resampled(rate).waveform.numpy() for clip in clips[start:][:_BATCH_SIZE]]
-            inputs = self.processor(
-                batch, sampling_rate=rate, return_tensors="pt", return_attention_mask=True
-            )
-            ids = self.model.generate(**inputs.to(self.device), **self._hints(language))
-            texts += self.processor.batch_decode(ids, skip_special_tokens=True)
-        return [tidy(text) for text in texts]
+        order = sorted(range(len(clips)), key=lambda place: clips[place].seconds)
+        short = [place for place in order if clips[place].seconds <= WINDOW_SECONDS]
+        batches = [short[start : start + BATCH_SIZE] for start in range(0, len(short), BATCH_SIZE)]
+        texts: dict[int, str] = {}
+        for batch in batches + [[place] for place in order[len(short) :]]:
+            texts |= zip(batch, self._hear([clips[n] for n in batch], language), strict=True)
+        return [tidy(texts[place]) for place in range(len(clips))]
+
+    def _hear(self, clips: list[Audio], language: str | None) -> list[str]:
+        seconds, own = clips[-1].seconds, self._own
+        is_long = seconds > WINDOW_SECONDS
+        padding = "longest" if is_long else "max_length"
+        ids = own.model.generate(
+            **own.features(clips, padding=padding, truncation=False, return_attention_mask=True),
+            **self._hints(language),
+            return_timestamps=is_long,
+            max_new_tokens=min(round(TOKENS_PER_SECOND * seconds) + SPARE_TOKENS, MOST_TOKENS),
+        )
+        return own.processor.batch_decode(ids, skip_special_tokens=True)
 
     def _hints(self, language: str | None) -> dict[str, str]:
-        known = getattr(self.model.generation_config, "lang_to_id", None) or {}
+        known = getattr(self._own.model.generation_config, "lang_to_id", None) or {}
         token = f"<|{(language or '').lower().partition('-')[0]}|>"
         return {"language": token, "task": "transcribe"} if token in known else {}

@@ -113,11 +113,11 @@ class CodeHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(codebooks.count, codebooks.size))
 
     def forward(self, states: Tensor) -> Tensor:
-        """Map one state for each codebook, [frames, count, width], to [frames, count, size]."""
+        """Map states for the first n codebooks, [frames, n, width], to [frames, n, size]."""
         states = states.transpose(0, 1)
-        logits = self.bias[:, None]
+        logits = self.bias[: len(states), None]
         if self.query is not None and self.features is not None:
-            logits = torch.baddbmm(logits, self.query(states), self.features.mT)
+            logits = torch.baddbmm(logits, self.query(states), self.features[: len(states)].mT)
         if self.rows is not None:
             # One product at a time gives the rows a gradient that needs no transposing.
             logits = torch.stack(list(map(torch.addmm, logits, states, map(torch.t, self.rows))))

@@ -44,6 +44,8 @@ class Layout(Component, ABC):
     """Whether `c0` has an input row of its own, beside its share of the frame's embedding."""
     ties_to_codec: bool = True
     """Whether tables of the codec's own size start from its vectors."""
+    keeps_time: bool = False
+    """Whether `clock` is overridden."""
 
     def __init__(
         self, tokenizer: TextTokenizer, text_size: int, num_codebooks: int, codebook_size: int
@@ -84,6 +86,17 @@ class Layout(Component, ABC):
         """Which of the markers and values of `c0` may come next within audio."""
         ids = torch.arange(len(self.markers) + self.table_size) - len(self.markers)
         return (ids >= 0) & (ids < self.codebook_size)
+
+    def clock(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        """The positions that the backbone is told, for rows [batch, length] of packed examples.
+
+        Each may depend only on the tokens up to it.
+        """
+        return positions
+
+    def calibrate(self, speech: Sequence[tuple[str, int]]) -> None:
+        """Measure a training corpus: some of its texts, each with its number of frames."""
+        return
 
     @property
     def first_code(self) -> int:

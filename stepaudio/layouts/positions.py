@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -72,6 +72,9 @@ class Batch(NamedTuple):
             supervised,
         )
         return cls(*(field[None] for field in fields))
+
+    def to(self, device: torch.device | str, **options: Any) -> Self:
+        return type(self)(*(field.to(device, **options) for field in self))
 
     def at(self, index: Tensor | slice) -> Self:
         return type(self)(*(field[:, index] for field in self))

@@ -1,19 +1,22 @@
-"""Error rates of transcripts, after both sides are spelt alike."""
+"""Scores of texts against references, after both sides are spelt alike."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 
-from torchmetrics.text import WordErrorRate
+from torchmetrics.text import CharErrorRate, SacreBLEUScore, WordErrorRate
 
 from stepaudio.normalizers import English
+from stepaudio.normalizers.spelling import spell
 
 BY_CHARACTER = re.compile(
     "[\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003134f]"
 )
 """Chinese, Japanese and Korean, whose spaces are absent or not agreed on."""
 
+_SET_APART = re.compile(f" ?({BY_CHARACTER.pattern}) ?")
 _english = English()
+_DIGITS = {spell(digit, "en") for digit in range(10)}
 
 
 def spelt_alike(text: str, language: str | None = None) -> str:
@@ -23,7 +26,23 @@ def spelt_alike(text: str, language: str | None = None) -> str:
         text = _english(text)
     text = re.sub(r"(?<=\w)'(?=\w)", "", text.casefold())
     text = "".join(" " if unicodedata.category(c)[0] in "PS" else c for c in text)
+    return _apart(text)
+
+
+def _apart(text: str) -> str:
     return " ".join(BY_CHARACTER.sub(r" \g<0> ", text).split())
+
+
+def pairs_spelt_alike(
+    heard: Sequence[str], said: Sequence[str], language: str | None = None
+) -> tuple[list[str], list[str]]:
+    """Where only digits were said, a recogniser's `742` is `seven four two`."""
+    references = [spelt_alike(text, language) for text in said]
+    written = [
+        re.sub(r"([0-9])[-.,:]?", r" \1 ", text) if set(reference.split()) <= _DIGITS else text
+        for text, reference in zip(heard, references, strict=True)
+    ]
+    return [spelt_alike(text, language) for text in written], references
 
 
 class ErrorRate(WordErrorRate):
@@ -32,6 +51,21 @@ class ErrorRate(WordErrorRate):
     def update(
         self, heard: Sequence[str], said: Sequence[str], language: str | None = None
     ) -> None:
-        super().update(
-            *([spelt_alike(text, language) for text in texts] for texts in (heard, said))
-        )
+        super().update(*pairs_spelt_alike(heard, said, language))
+
+
+class CharacterErrorRate(CharErrorRate):
+    """Spaces count as characters, except beside Chinese, Japanese and Korean."""
+
+    def update(
+        self, heard: Sequence[str], said: Sequence[str], language: str | None = None
+    ) -> None:
+        pairs = pairs_spelt_alike(heard, said, language)
+        super().update(*([_SET_APART.sub(r"\1", text) for text in texts] for texts in pairs))
+
+
+class Bleu(SacreBLEUScore):
+    """Corpus BLEU from 0 to 1, on sacreBLEU's `13a` tokens, with CJK characters as words."""
+
+    def update(self, written: Sequence[str], references: Sequence[str]) -> None:  # type: ignore[override]
+        super().update(list(map(_apart, written)), [[_apart(text)] for text in references])

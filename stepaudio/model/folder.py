@@ -22,6 +22,7 @@ from stepaudio.model.weights import load_weights
 from stepaudio.tokenizer import TextTokenizer
 
 FORMAT_VERSION = 2
+STARTER = Path(__file__).parent / "starter"
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 
 
@@ -35,6 +36,7 @@ def save_model(model: Model, codec: Codec, folder: str | Path, *, replace: bool 
         "components": model.components(),
         "codec_fingerprint": codec.fingerprint,
         "backbone_licence": model.backbone.licence,
+        "backbone_origin": model.backbone.origin,
         "tokenizer": {"end": tokenizer.end, "start": tokenizer.start},
         "profile": asdict(model.profile),
     }
@@ -69,6 +71,7 @@ def load_model(
         load_weights(model, folder / WEIGHTS, narrow)
     model.profile = _profile_in(config)
     model.backbone.licence = config["backbone_licence"]
+    model.backbone.origin = config.get("backbone_origin")
     return model, codec
 
 
@@ -80,6 +83,11 @@ def outline_model(source: str | Path, codes: Codebooks, *, trust_code: bool = Fa
     )
     model.profile = _profile_in(config)
     return model
+
+
+def require_model(source: str | Path) -> None:
+    """Refuse what is no model folder, without reading weights."""
+    _read_description(find_model(source))
 
 
 def _profile_in(config: dict[str, Any]) -> Profile:
@@ -96,8 +104,10 @@ def _read_description(folder: Path) -> tuple[dict[str, Any], TextTokenizer]:
 
 
 def find_model(source: str | Path) -> Path:
-    """The folder at `source`, or a download of the hub repository of that name."""
+    """The folder at `source`, the bundled model of that name, or a download from the hub."""
     path = Path(source)
+    if source == STARTER.name and not (path / CONFIG).exists():
+        return STARTER
     if isinstance(source, Path) or len(path.parts) != 2 or path.parent.exists():
         return path
     try:

@@ -22,18 +22,26 @@ class Losses(NamedTuple):
     """[frames]: the entries of `token` that are frames."""
     tasks: Tensor
     """[targets]: the task of each entry of `token`."""
+    leading: Tensor
+    """[other frames, n]: that of the first residual codes, where the rest have none."""
 
 
 def compute_losses(
-    model: Model, batch: Batch, detach: bool = False, group: ProcessGroup | None = None
+    model: Model,
+    batch: Batch,
+    detach: bool = False,
+    group: ProcessGroup | None = None,
+    leading: int = 0,
 ) -> Losses:
     """Score every supervised position. `detach` keeps the residual loss from the backbone.
 
     The ranks of a `group` all give the same batch, and each runs and scores one stretch of it.
+    Frames that are not `predicted` score their first `leading` residual codes alone.
     """
     inputs, targets = batch.shifted()
     attend = None
     if group is not None:
+        inputs = inputs._replace(positions=model.layout.clock(inputs.tokens, inputs.positions))
         inputs, targets = inputs.padded(group.size()), targets.padded(group.size())
         attend = SplitAttention(PackedAttention(inputs.segments), group)
         length = inputs.tokens.shape[1] // group.size()
@@ -44,16 +52,28 @@ def compute_losses(
     targets = targets.at(supervised)
     tokens, codes = targets.tokens[0], targets.codes[0]
 
-    is_frame = (tokens >= model.layout.first_code) & targets.predicted[0]
-    frames = codes[is_frame]
-    residual = states.new_zeros(frames[:, 1:].shape, dtype=torch.float32)
-    if model.predictor is not None and len(frames):
-        logits = model.predictor((states.detach() if detach else states)[is_frame], frames)
-        # Codebooks lead, as heads compute them, so that flattening copies nothing.
-        flat = cross_entropy(frames[:, 1:].T.flatten(), logits.transpose(0, 1).flatten(0, 1))
-        residual = flat.view(-1, len(frames)).T
+    is_frame = tokens >= model.layout.first_code
+    whole, other = is_frame & targets.predicted[0], is_frame & ~targets.predicted[0]
+    given = states.detach() if detach else states
     token = _token_loss(model, states, tokens)
-    return Losses(token, residual, token[is_frame], targets.tasks[0])
+    return Losses(
+        token,
+        _residual_loss(model, given[whole], codes[whole]),
+        token[whole],
+        targets.tasks[0],
+        _residual_loss(model, given[other], codes[other, : leading + 1]),
+    )
+
+
+def _residual_loss(model: Model, states: Tensor, codes: Tensor) -> Tensor:
+    predictor = model.predictor
+    if predictor is None or not codes[:, 1:].numel():
+        return states.new_zeros(codes[:, 1:].shape, dtype=torch.float32)
+    is_whole = codes.shape[1] == predictor.num_codebooks
+    logits = (predictor if is_whole else predictor.leading)(states, codes)
+    # Codebooks lead, as heads compute them, so that flattening copies nothing.
+    flat = cross_entropy(codes[:, 1:].T.flatten(), logits.transpose(0, 1).flatten(0, 1))
+    return flat.view(-1, len(codes)).T
 
 
 def _token_loss(model: Model, states: Tensor, tokens: Tensor) -> Tensor:

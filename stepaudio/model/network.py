@@ -9,7 +9,7 @@ from stepaudio.backbones import Backbone
 from stepaudio.codecs import Codec
 from stepaudio.curriculum import PARTS
 from stepaudio.errors import ConfigError
-from stepaudio.layers import Attention, Codebooks, CodeEmbedding
+from stepaudio.layers import Attention, CacheView, Codebooks, CodeEmbedding
 from stepaudio.layers.codes import condition
 from stepaudio.layouts import Batch, Layout
 from stepaudio.model.profile import Profile
@@ -118,6 +118,11 @@ class Model(nn.Module):
             num_codebooks=codes.count,
             codebook_size=codes.size,
         )
+        if arrangement.keeps_time and not lm.takes_any_positions:
+            raise ConfigError(
+                f"The layout {type(arrangement).__name__} sets its own positions, which this "
+                "backbone cannot take. Use `characters`, a Llama or a Qwen, or the layout `script`."
+            )
         if arrangement.table_size != codes.size or not arrangement.ties_to_codec:
             codes = replace(codes, size=arrangement.table_size, vectors=None)
         codes = replace(codes, embedding=CodeEmbedding(codes, lm.width))
@@ -136,6 +141,10 @@ class Model(nn.Module):
     @property
     def dtype(self) -> torch.dtype:
         return self.input_rows.markers.weight.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.input_scale.device
 
     def components(self) -> dict[str, Any]:
         """The JSON arguments with which `assemble` rebuilds this model."""
@@ -164,13 +173,23 @@ class Model(nn.Module):
     def forward(self, batch: Batch, attend: Attention | None = None) -> Tensor:
         """The backbone's state at each position: [1, length, width].
 
-        `attend` stands in for attention within the batch's own segments.
+        `attend` stands in for attention within the batch's own segments. The batch may then be
+        a mere stretch of a row, so its positions must have been through the layout's `clock`.
         """
         x = self.embed(batch.tokens, batch.codes)
         x = torch.where(batch.dropped[..., None], self.input_scale * self.input_rows.dropped, x)
         if attend is not None:
             return self.backbone.run(x, batch.positions, attend)
-        return self.backbone(x, batch.positions, batch.segments)
+        return self.backbone(x, self.layout.clock(batch.tokens, batch.positions), batch.segments)
+
+    def step(self, x: Tensor, tokens: Tensor, view: CacheView) -> Tensor:
+        """The states of `tokens` [batch, length], embedded as `x`, after what `view` holds."""
+        if not self.layout.keeps_time:
+            return self.backbone.step(x, view)
+        history = view.extend("tokens", tokens[:, None, :, None])[:, 0, :, 0]
+        counted = torch.arange(view.span, device=x.device).expand_as(history)
+        clock = self.layout.clock(history, counted).gather(1, view.positions.expand_as(tokens))
+        return self.backbone.run(x, clock, view)
 
     def embed(self, tokens: Tensor, codes: Tensor) -> Tensor:
         """Embed any positions, given as `tokens` [...] and `codes` [..., codebooks]."""

@@ -3,5 +3,6 @@
 from stepaudio.normalizers.base import Normalizer, Verbatim
 from stepaudio.normalizers.english import English
 from stepaudio.normalizers.numerals import Numerals
+from stepaudio.normalizers.plain import PlainEnglish
 
-__all__ = ["English", "Normalizer", "Numerals", "Verbatim"]
+__all__ = ["English", "Normalizer", "Numerals", "PlainEnglish", "Verbatim"]

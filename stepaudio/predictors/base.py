@@ -32,6 +32,14 @@ class Predictor(Component, nn.Module, ABC):
         [frames, num_codebooks]. The logits of a code may depend only on the codes before it.
         """
 
+    def leading(self, states: Tensor, codes: Tensor) -> Tensor:
+        """`forward` for `codes` [frames, n] of only the first codebooks: [frames, n - 1, size].
+
+        This default runs them all; override it to save the work.
+        """
+        count = codes.shape[1]
+        return self(states, F.pad(codes, (0, self.num_codebooks - count)))[:, : count - 1]
+
     def blocks(self) -> list[nn.Module]:
         """The layers to compile or recompute one by one."""
         return repeated_layers(self)

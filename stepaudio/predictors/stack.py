@@ -59,10 +59,13 @@ class StackPredictor(Predictor):
         inputs, _ = self.read(codes[:, :-1], 0, prefix)
         # Over so few layers, a residual stream in bfloat16 loses little.
         x = torch.cat([prefix, inputs.to(product_dtype(prefix))], 1)
-        rotary = self.rotary(torch.arange(self.num_codebooks, device=x.device)[None], x.dtype)
+        rotary = self.rotary(torch.arange(x.shape[1], device=x.device)[None], x.dtype)
         parts = x.split(self._cpu_frames) if x.is_cpu else [x]
         outputs = [self.transformer(part, causal_attention, rotary) for part in parts]
         return self.head((torch.cat(outputs) if len(outputs) > 1 else outputs[0])[:, 1:])
+
+    def leading(self, states: Tensor, codes: Tensor) -> Tensor:
+        return self(states, codes)
 
     def complete(self, states: Tensor, first: Tensor, choose: Choose) -> Tensor:
         cache = Cache(len(states), self.num_codebooks, states.device)

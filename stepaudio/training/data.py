@@ -55,6 +55,8 @@ class CurriculumData(StepData):
         trust_code: Import the codec's class that a store names, even if it is not installed.
         upkeep_tasks: Optional tasks that are also left out unless the model has their skill.
         rehearsal_tokens: The most to sample for a mixture's `rehearsal`; 0 leaves it out.
+        leading_codebooks: How many residual codebooks train on every frame, whatever the
+            `predictor_share`. The first few carry the words.
     """
 
     def __init__(
@@ -75,6 +77,7 @@ class CurriculumData(StepData):
         trust_code: bool = False,
         upkeep_tasks: list[str] | None = None,
         rehearsal_tokens: int = 8192,
+        leading_codebooks: int = 0,
     ) -> None:
         super().__init__(seed, accept_changes)
         if not train:
@@ -83,7 +86,10 @@ class CurriculumData(StepData):
             raise ConfigError("The data needs a stage in `curriculum`, and positive token counts.")
         if not (0 <= frame_dropout < 1 and 0 < predictor_share <= 1):
             raise ConfigError("Give 0 ≤ data.frame_dropout < 1 and 0 < data.predictor_share ≤ 1.")
+        if leading_codebooks < 0:
+            raise ConfigError(f"data.leading_codebooks is {leading_codebooks}. Give 0 or more.")
         self.stages = curriculum
+        self.leading_codebooks = leading_codebooks
         self.frame_dropout = frame_dropout
         self.predictor_share = predictor_share
         self.micro_batch_tokens = micro_batch_tokens
@@ -123,6 +129,7 @@ class CurriculumData(StepData):
                     f"has {model.backbone.max_positions} positions. Lower it."
                 )
         self.layout: Layout = model.layout
+        self.layout.calibrate(self.corpus.sample_of_speech())
         self._repertoire = Repertoire(model.profile, self.corpus)
         if needless := self._needless_for(model):
             kept = [{n: w for n, w in s.mixture.items() if n not in needless} for s in self.stages]
@@ -141,6 +148,9 @@ class CurriculumData(StepData):
         self.lay_out(model)
         length = min(stage.length for stage in self.stages)
         feeds = self._held_out_audio()
+        if self.text_files and model.backbone.has_text_head and TEXT not in self.mixture.names:
+            # No stage trains on it, but its held-out loss still shows what is being forgotten.
+            self.mixture.names.append(TEXT)
         if TEXT in self.mixture.names:
             files = self.text_files or [self._replay(model)]
             cache = Path(self.trainer.default_root_dir) / "text"
@@ -192,10 +202,11 @@ class CurriculumData(StepData):
             "tasks": {name: task.spec() for name, task in self.tasks.items()},
             "train": [store.digest for store in self.corpus.stores],
             "validation": zlib.crc32(self.corpus.members.tobytes()),
-            "text": None if self.text is None else self.text.digest,
+            "text": self.text.digest if self.text and self.mixture.tokens_of(TEXT) else None,
             "rehearsal": None if self.rehearsal is None else self.rehearsal.digest,
             "frame_dropout": self.frame_dropout,
             "predictor_share": self.predictor_share,
+            "leading_codebooks": self.leading_codebooks or None,
             "seed": self.seed,
         }
 

@@ -2,6 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -62,11 +64,25 @@ class Training(LightningModule, ABC):
     def sum_over_ranks(self, totals: Tensor) -> Tensor:
         return self.trainer.strategy.reduce(totals, reduce_op="sum")
 
-    def step_optimizers(self) -> None:
-        counted = self.optimizers()
+    def gradient_sync(self, wanted: bool) -> Any:
+        """A context for a backward pass. Unless it is `wanted`, DDP only accumulates."""
+        strategy = self.trainer.strategy
+        blocks = isinstance(strategy, DDPStrategy) and not wanted
+        return strategy.block_backward_sync() if blocks else nullcontext()  # type: ignore[attr-defined]
+
+    def set_rates(self, rate: float, parts: Mapping[str, float] | None = None) -> None:
+        """Give each group `rate`, times its own `gain` and, if given, its part's multiple."""
+        for optimizer in self.trainer.optimizers:
+            for group in optimizer.param_groups:
+                multiple = 1.0 if parts is None else parts.get(group["part"], 0.0)
+                group["lr"] = rate * multiple * group.get("gain", 1.0)
+
+    def step_optimizers(self, counted: bool = True) -> None:
+        """`counted` advances the trainer's step, which must happen once for each loader item."""
+        wrapped = self.optimizers()
         # Lightning counts a step for each optimizer that it wraps, so only one goes through it.
-        (counted[0] if isinstance(counted, list) else counted).step()
-        for optimizer in self.trainer.optimizers[1:]:
+        first = wrapped[0] if isinstance(wrapped, list) else wrapped
+        for optimizer in [first] * counted + self.trainer.optimizers[counted:]:
             optimizer.step()
         self.zero_grad()
 

@@ -2,20 +2,18 @@
 
 import math
 import zlib
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from lightning import Callback
-from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, distributed, nn
 
 from stepaudio.codecs import Codec
 from stepaudio.curriculum import Moment, Stage
 from stepaudio.data.packing import Step
-from stepaudio.errors import CodecMismatchError, ConfigError
+from stepaudio.errors import ConfigError
 from stepaudio.layers import Codebooks, Sampling
 from stepaudio.layouts import Batch
 from stepaudio.model import Model, compute_losses, load_model, outline_model, save_model
@@ -171,7 +169,7 @@ class Pretraining(Training):
         torch.manual_seed(hash((self.data.seed, self.global_step, self.global_rank)))
         for batch in step.batches:
             loss = self.runner(self._loss, batch, step.sharing, tally, counts)
-            with self._gradient_sync(batch is step.batches[-1]):
+            with self.gradient_sync(batch is step.batches[-1]):
                 # Both strategies average the ranks' gradients, but each is a part of the mean.
                 self.manual_backward(loss * self.trainer.world_size)
         figures = tally.means(self.sum_over_ranks)
@@ -240,10 +238,15 @@ class Pretraining(Training):
         self, model: Model, batch: Batch, sharing: int, tally: Tally, counts: Tensor
     ) -> Tensor:
         """This batch's part of the step's `L_tok + λ·L_sp`."""
-        losses = compute_losses(model, batch, self.detach, self._groups.get(sharing))
+        leading = self.data.leading_codebooks
+        losses = compute_losses(model, batch, self.detach, self._groups.get(sharing), leading)
         tally.add(losses)
         _, targets, frames = counts.clamp(min=1)
-        return losses.token.sum() / targets + self.residual_weight * losses.residual.sum() / frames
+        if leading:
+            # Every code that is scored counts alike, so the later codebooks count for less.
+            frames = frames / self.data.predictor_share
+        residual = (losses.residual.sum() + losses.leading.sum()) / frames
+        return losses.token.sum() / targets + self.residual_weight * residual
 
     def _held_out_losses(self, step: Step) -> dict[str, float]:
         tally, counts = self._tally(), step.counts()
@@ -267,19 +270,8 @@ class Pretraining(Training):
             codec = self.data.load_codec()
             return Model.assemble(codec, **self.components), codec
         model, codec = load_model(self.init_from, trust_code=self.trust_code, narrow=self._narrow)
-        store = self.data.corpus.stores[0]
-        if store.fingerprint != codec.fingerprint:
-            raise CodecMismatchError(
-                f"{store.path} was prepared with the codec {store.codec_name} "
-                f"({store.fingerprint}), but {self.init_from} uses {codec.fingerprint}. "
-                f"Run `stepaudio prepare` again with --codec {self.init_from}."
-            )
+        self.data.corpus.stores[0].require_codec(codec, self.init_from)
         return model, codec
-
-    def _gradient_sync(self, wanted: bool) -> Any:
-        strategy = self.trainer.strategy
-        blocks = isinstance(strategy, DDPStrategy) and not wanted
-        return strategy.block_backward_sync() if blocks else nullcontext()  # type: ignore[attr-defined]
 
     def _tally(self) -> Tally:
         return Tally(self.data.mixture.names, self.codec.num_codebooks, self.device)

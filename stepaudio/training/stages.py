@@ -44,8 +44,7 @@ class ResidualWeight(StageCallback):
 
 class LearningRate(StageCallback):
     def apply(self, module: Any, moment: Moment) -> None:
-        for optimizer in module.trainer.optimizers:
-            for group in optimizer.param_groups:
-                rate = moment.learning_rate * moment.stage.train.get(group["part"], 0.0)
-                group["lr"] = rate * group.get("gain", 1.0)
-                module.log(f"learning_rate/{group['part']}", rate, batch_size=1)
+        module.set_rates(moment.learning_rate, moment.stage.train)
+        for part in module.model.parts():
+            rate = moment.learning_rate * moment.stage.train.get(part, 0.0)
+            module.log(f"learning_rate/{part}", rate, batch_size=1)

@@ -5,8 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import groupby
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
 
@@ -17,19 +16,18 @@ from tqdm.auto import tqdm
 from stepaudio.audio import Audio
 from stepaudio.codecs import Codec, load_codec
 from stepaudio.data.manifest import Record
-from stepaudio.data.sources import open_source
-from stepaudio.data.waveforms import levelled_clips
+from stepaudio.data.samples import sample_recordings
 from stepaudio.devices import choose_device
-from stepaudio.errors import ConfigError, DataError, needing_extra
+from stepaudio.errors import ConfigError, needing_extra
 from stepaudio.files import atomic, require_vacant
+from stepaudio.judges import heard_in
 from stepaudio.judges.whisper import Whisper
 from stepaudio.layers.spectra import MelDistance
 from stepaudio.metrics import CodebookUse, ErrorRate
 from stepaudio.workflows import pages
 
-READ_RATE, MEL_RATE = 48_000, 24_000
+MEL_RATE = 24_000
 CLIPS_TO_HEAR = 5
-SHORTEST_SECONDS = 0.1
 COLUMNS = {
     "codec": ("Codec", "{}"),
     "codebooks": ("Codebooks", "{}"),
@@ -86,7 +84,7 @@ def compare_codecs(
     require_vacant(out := Path(out), "Choose another --out.")
     if limit < 1 or min(codebooks, default=1) < 1:
         raise ConfigError("Give --limit and --codebooks of 1 or more.")
-    clips = _sample(source, limit)
+    clips = [(found.record, found.audio) for found in sample_recordings(source, limit)]
     loaded = [load_codec(name, trust_code=trust_code).to(choose_device(device)) for name in codecs]
     judge = _Judge(clips, whisper, device)
     rows = [Row("original", error_rate=judge.error_rate([audio for _, audio in clips]))]
@@ -106,31 +104,6 @@ def compare_codecs(
     with atomic(out) as draft:
         _write(draft, rows, takes, clips)
     return rows
-
-
-def _sample(source: str | Path, limit: int) -> list[tuple[Record, Audio]]:
-    """Up to `limit` clips, spread over the whole source."""
-    opened = open_source(source)
-    count = sum(1 for _ in opened)
-    wanted = set(_spread(count, limit))
-    entries = (entry for number, entry in enumerate(opened) if number in wanted)
-    chosen = []
-    for entry, group in groupby(levelled_clips(entries, READ_RATE), lambda found: found[0]):
-        pieces = [(w, whole) for _, w, whole in group if len(w) >= SHORTEST_SECONDS * READ_RATE]
-        for number in _spread(len(pieces), limit // len(wanted)):
-            waveform, is_whole = pieces[number]
-            # A piece of speech has only some of the words, and is still speech.
-            words: dict = (
-                {} if is_whole or not entry.record.text else {"text": None, "caption": None}
-            )
-            chosen.append((replace(entry.record, **words), Audio(waveform, READ_RATE)))
-    if not chosen:
-        raise DataError(f"{source} holds no usable audio. Check it with `stepaudio prepare`.")
-    return chosen
-
-
-def _spread(count: int, most: int) -> list[int]:
-    return [n * count // min(count, most) for n in range(min(count, most))]
 
 
 class _Judge:
@@ -171,12 +144,9 @@ class _Judge:
         spoken = [
             (record, clip) for record, clip in zip(self.records, clips, strict=True) if record.text
         ]
-        for language in dict.fromkeys(record.language for record, _ in spoken):
-            own = [
-                (record.text or "", clip) for record, clip in spoken if record.language == language
-            ]
-            heard = self._whisper.transcribe([clip for _, clip in own], language)
-            rate.update(heard, [text for text, _ in own], language)
+        heard = heard_in(self._whisper, [c for _, c in spoken], [r.language for r, _ in spoken])
+        for (record, _), text in zip(spoken, heard, strict=True):
+            rate.update([text or ""], [record.text or ""], record.language)
         return float(rate.compute())
 
 

@@ -1,14 +1,25 @@
 """Tables for the terminal, and reports as HTML. Text is escaped unless it is `Markup`."""
 
+import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from markupsafe import Markup
+
+if TYPE_CHECKING:
+    from stepaudio.metrics import Estimate
 
 STYLE = """
 body { font: 15px system-ui, sans-serif; margin: 2em }
 table { border-collapse: collapse; margin: 1.5em 0 }
 td, th { border-bottom: 1px solid #ccc; padding: .3em .8em; text-align: left }
 """
+
+
+def cell(estimate: "Estimate | None", form: str) -> str:
+    if estimate is None or not math.isfinite(estimate.value):
+        return ""
+    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:
@@ -27,6 +38,14 @@ def page(title: str, parts: Sequence[Markup]) -> str:
 
 def paragraph(text: str) -> Markup:
     return Markup("<p>{}</p>").format(text)
+
+
+def heading(text: str) -> Markup:
+    return Markup("<h2>{}</h2>").format(text)
+
+
+def image(path: str) -> Markup:
+    return Markup('<img src="{}" alt="">').format(path)
 
 
 def player(path: str) -> Markup:

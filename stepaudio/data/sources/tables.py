@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
@@ -34,6 +34,21 @@ def read_table(path: Path, columns: Columns) -> Iterator[Row | Skipped]:
             "--column audio=NAME. Without a header, give numbers: --column audio=1 --column text=2."
         )
     times = {column for name in TIMES for column in columns.names[name]}
+    yield from _rows(path, shape, times)
+
+
+def read_headed(path: Path, names: Collection[str]) -> Iterator[Row | Skipped]:
+    """Any table, from the line that has the most of the column `names`."""
+    shapes = _headed_shapes(list(islice(numbered_lines(path), _HEADER_WITHIN)))
+    found = [shape for shape in shapes if set(shape.names).intersection(names)]
+    if not found:
+        raise DataError(f"{path} has no header. Name its columns, from: {', '.join(names)}.")
+    return _rows(
+        path, max(found, key=lambda shape: len(set(shape.names).intersection(names))), set()
+    )
+
+
+def _rows(path: Path, shape: Shape, times: set[str]) -> Iterator[Row | Skipped]:
     lines = (line for line in numbered_lines(path) if line[0] >= shape.first_line)
     for number, text in _join_wrapped(lines, shape):
         try:
@@ -50,14 +65,18 @@ def find_shape(path: Path, columns: Columns) -> Shape | None:
     """How a table is laid out, unless it names no audio."""
     head = list(islice(numbered_lines(path), _HEADER_WITHIN))
     if not columns.names["audio"][0].isdecimal():
-        shapes = [
-            Shape(separator, list(map(column_name, _cells(line, separator))), number + 1)
-            for (number, line), separator in product(head, _SEPARATORS)
-        ]
+        shapes = _headed_shapes(head)
         if headed := [shape for shape in shapes if set(shape.names) & set(columns.names["audio"])]:
             # A title may mention audio too, but names fewer columns.
             return max(headed, key=lambda shape: len(columns.known.intersection(shape.names)))
     return _headerless_shape(path, head, columns)
+
+
+def _headed_shapes(head: list[tuple[int, str]]) -> list[Shape]:
+    return [
+        Shape(separator, list(map(column_name, _cells(line, separator))), number + 1)
+        for (number, line), separator in product(head, _SEPARATORS)
+    ]
 
 
 def _headerless_shape(path: Path, head: list[tuple[int, str]], columns: Columns) -> Shape | None:

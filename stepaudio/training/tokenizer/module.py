@@ -211,9 +211,7 @@ class TokenizerTraining(Training):
             raise self.stop_as_not_finite()
         step, peak = self.global_step, self.learning_rate
         rate = cosine_rate(peak, peak / 20, self.warmup, step, self.steps)
-        for optimizer in self.trainer.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate * group.get("gain", 1.0)
+        self.set_rates(rate)
         self.step_optimizers()
         figures = {"optimizer/gradient_norm": norm, "optimizer/learning_rate": rate}
         if not self.decoder_only:

@@ -1,0 +1,44 @@
+"""Scores of what an `Embedder` makes of clips."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchmetrics import MeanMetric, Metric
+from torchmetrics.utilities import dim_zero_cat
+
+
+class Similarity(MeanMetric):
+    """The mean cosine of pairs of vectors, each side [pairs, width]."""
+
+    def update(self, made: Tensor, wanted: Tensor) -> None:  # type: ignore[override]
+        super().update(F.cosine_similarity(made, wanted))
+
+
+class FrechetDistance(Metric):
+    """Between Gaussians fitted to two sets of vectors. It falls as the sets grow."""
+
+    made: list[Tensor]
+    real: list[Tensor]
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("made", "real"):
+            self.add_state(name, [], "cat")
+
+    def update(self, made: Tensor, real: Tensor) -> None:
+        self.made.append(made)
+        self.real.append(real)
+
+    def compute(self) -> Tensor:
+        made, real = (dim_zero_cat(vectors).cpu().double() for vectors in (self.made, self.real))
+        if min(len(made), len(real)) < 2:
+            return torch.tensor(torch.nan)
+        # With roots R of the covariances, the trace of their product's root is the nuclear norm
+        # of R₁R₂ᵀ. This stays exact when there are fewer vectors than dimensions.
+        ours, theirs = (
+            torch.linalg.qr((vectors - vectors.mean(0)) / (len(vectors) - 1) ** 0.5, "r").R
+            for vectors in (made, real)
+        )
+        shared = torch.linalg.matrix_norm(ours @ theirs.T, "nuc")
+        spread = ours.square().sum() + theirs.square().sum() - 2 * shared
+        return ((made.mean(0) - real.mean(0)).square().sum() + spread).clamp(min=0)

@@ -1,0 +1,33 @@
+# A small model that reads characters learns to speak from any transcribed corpus, with no LLM.
+trainer:
+  val_check_interval: 500
+model:
+  class_path: stepaudio.training.Pretraining
+  init_args:
+    backbone: {name: characters}
+    layout: {name: aligned}
+    adaptor: {name: rvq, layers: 1}
+    predictor: {name: depth, layers: 2, width: 192, feed_forward: 384, heads: 3}
+    free_rows: false
+    muon: [backbone, adaptor, output_rows, predictor]
+    weight_decay: 0.03
+    sampling: {temperature: 0.5, top_k: 10}
+data:
+  tasks:
+    speech: {name: speech, described: 0.02, anonymous: 0.1}
+  frame_dropout: 0.25
+  predictor_share: 0.06
+  leading_codebooks: 3
+  micro_batch_tokens: 2048
+  validation_tokens: 8192
+  curriculum:
+    - name: speak
+      passes: 8
+      mixture: {speech: 1}
+      train: {backbone: 1, embeddings: 3, adaptor: 1, input_rows: 3, output_rows: 2, predictor: 2}
+      residual_weight: 0.5
+      learning_rate: 8.0e-4
+      final_learning_rate: 2.0e-5
+      warmup: 0.03
+      tokens_per_step: 2048
+      length: 512

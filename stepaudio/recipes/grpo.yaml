@@ -1,0 +1,12 @@
+# GRPO makes a small model's speech clearer. Give --model.init_from MODEL and --data.train PROMPTS.
+model:
+  class_path: stepaudio.training.Reinforcement
+  init_args:
+    rewards: [{name: error_penalty, recogniser: whisper}]
+    steps: 100
+    groups: 4
+    updates: 2
+    refills: 1
+    learning_rate: 1.0e-4
+    final_learning_rate: 1.0e-5
+    warmup: 0.05
