@@ -23,14 +23,18 @@ from stepaudio.files import require_vacant
 CREDITS = Path(__file__).with_name("corpus")
 
 
+def write_clips(clips: Iterable[tuple[Record, Audio]], folder: Path) -> Path:
+    lines = []
+    for record, audio in clips:
+        audio.save(folder / record.audio)
+        lines.append(f"{record.to_json()}\n")
+    (folder / "manifest.jsonl").write_text("".join(lines), "utf-8")
+    return folder / "manifest.jsonl"
+
+
 def make_store(clips: Iterable[tuple[Record, Audio]], out: Path, codec: Codec, name: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        manifest = Path(scratch, "manifest.jsonl")
-        with manifest.open("w", encoding="utf-8") as lines:
-            for record, audio in clips:
-                audio.save(Path(scratch, record.audio))
-                print(record.to_json(), file=lines)
-        print(prepare(manifest, out, codec, device="cpu"))
+        print(prepare(write_clips(clips, Path(scratch)), out, codec, device="cpu"))
     shutil.copy(CREDITS / f"{name}_credits.md", out / "CREDITS.md")
 
 
@@ -40,6 +44,12 @@ def demo(args: argparse.Namespace) -> None:
     listener = digits.Listener(codec)
     speech = (digits.speech(voice, listener) for voice in (LINDA, JOHN, CORI))
     make_store(chain(*speech, sounds.sounds()), args.out, codec, "demo")
+
+
+def reference(args: argparse.Namespace) -> None:
+    require_vacant(args.out, "Choose another --out.")
+    lines = args.sentences.read_text("utf-8").splitlines()
+    write_clips(tqdm(sentences.readings(lines, 0), total=len(lines)), args.out)
 
 
 def starter(args: argparse.Namespace) -> None:
@@ -67,5 +77,9 @@ if __name__ == "__main__":
     command.add_argument("--exclude", type=Path, required=True, help="test sentences, one a line")
     command.add_argument("--parts", type=int, nargs="+", default=range(sentences.PARTS))
     command.set_defaults(run=starter)
+    command = commands.add_parser("reference", help="test sentences as the starter's voices read")
+    command.add_argument("sentences", type=Path)
+    command.add_argument("--out", type=Path, required=True)
+    command.set_defaults(run=reference)
     args = parser.parse_args()
     args.run(args)

@@ -162,6 +162,17 @@ def test_what_a_model_cannot_do_is_said_and_the_rest_is_measured(run, tiny_run, 
     assert "recognition/word_error_rate" in figures_in(tmp_path / "out")
 
 
+def test_one_overlong_prompt_spoils_no_other(any_skill, tmp_path):
+    (tmp_path / "prompts.txt").write_text("la " * 400 + "\ndo")
+    materials, panel = (
+        Materials.read(prompts=tmp_path / "prompts.txt"),
+        Panel(recogniser="judging.Parrot"),
+    )
+    report = Evaluation(materials, panel, {"max_seconds": 1}).run(any_skill, tmp_path / "out")
+    assert report.estimates["model"]["speech/word_error_rate"].items == 1
+    assert "Split it into parts" in str(report)
+
+
 def test_mistakes_are_found_before_any_work(refused, tiny_run, prose, tmp_path):
     def error(*options, model=tiny_run / "model"):
         return refused("evaluate", model, "--out", tmp_path / "out", *options)

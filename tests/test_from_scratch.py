@@ -18,6 +18,7 @@ from stepaudio.testing import check_backbone, check_layout
 from stepaudio.workflows.fit import fit
 
 CHARACTERS = {"name": "characters", "layers": 2, "width": 48, "feed_forward": 64, "heads": 2}
+CHARACTERS |= {"text_head": True}
 ALIGNED = {"name": "aligned", "pace": 1.5}
 
 

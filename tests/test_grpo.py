@@ -5,7 +5,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from stepaudio import Prompt, StepAudio
 from stepaudio.codecs.toy import ToyCodec
-from stepaudio.errors import ConfigError, JudgeError, TrainingError
+from stepaudio.errors import ConfigError, JudgeError, PromptError, TrainingError
 from stepaudio.generation import AudioSteps, DecodeLoop, Request, for_decoding
 from stepaudio.layers import Sampling
 from stepaudio.model import save_model
@@ -173,6 +173,11 @@ def test_a_store_gives_prompts_and_references(arguments, hummed_store, tmp_path)
     orders = [*map(fit(given).datamodule.order, range(59))]
     assert {bool(order.references) for order in orders} == {True, False}
     assert min(logged(tmp_path / "run")["groups/kept"]) > 0
+
+
+def test_a_prompt_that_cannot_run_is_refused_before_training(arguments):
+    with pytest.raises(PromptError, match=r"'SCRIPT: la la.*longer than"):
+        fit(arguments("run", words=["do", "la " * 400]))
 
 
 def test_greedy_takes_are_refused(arguments):

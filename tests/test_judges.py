@@ -127,7 +127,20 @@ def test_an_endpoints_failures_spoil_only_their_own_items(monkeypatch, caplog):
     ("answer", "score"),
     [("85", 0.85), ("Score: 7.5/100.", 0.075), ("0", 0), ("**100**", 1)]
     + [
-        (text, None) for text in (None, "", "great", "101", "-5", "8/10", "70 or 80", "1000", "nan")
+        (text, None)
+        for text in (
+            None,
+            "",
+            "great",
+            "101",
+            "-5",
+            "8/10",
+            "70 or 80",
+            "1000",
+            "nan",
+            "1. It fits",
+            "in her 20s",
+        )
     ],
 )
 def test_only_one_clear_number_is_a_score(answer, score):

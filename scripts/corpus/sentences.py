@@ -28,14 +28,18 @@ def read_aloud(piper: PiperVoice, text: str) -> Audio:
     return Audio(torch.from_numpy(np.concatenate(pieces[1:])), rate)
 
 
-def part(texts: list[str], number: int) -> Iterator[tuple[Record, Audio]]:
-    onnxruntime.set_seed(number)
+def readings(texts: list[str], seed: int) -> Iterator[tuple[Record, Audio]]:
+    onnxruntime.set_seed(seed)
     pipers = {voice: voice.load() for voice in set(TURNS)}
-    seconds = 0.0
-    for turn, text in enumerate(texts[number::PARTS]):
+    for turn, text in enumerate(texts):
         voice = TURNS[turn % len(TURNS)]
-        audio = read_aloud(pipers[voice], text)
-        yield voice.record(f"{voice.name}-{number}-{turn}.wav", text), audio
+        yield voice.record(f"{voice.name}-{seed}-{turn}.wav", text), read_aloud(pipers[voice], text)
+
+
+def part(texts: list[str], number: int) -> Iterator[tuple[Record, Audio]]:
+    seconds = 0.0
+    for record, audio in readings(texts[number::PARTS], number):
+        yield record, audio
         seconds += audio.seconds
         if seconds >= 3600 * PART_HOURS:
             return

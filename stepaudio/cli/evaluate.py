@@ -1,6 +1,7 @@
 """`stepaudio evaluate` and `stepaudio ablate`: their arguments, and the calls."""
 
 from argparse import ArgumentParser
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +41,7 @@ def add_evaluation_options(parser: ArgumentParser) -> None:
     for name, purpose in FILES.items():
         parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=purpose)
     parser.add_argument("--limit", type=int, default=200, help="items from each (default: 200)")
-    parser.add_argument("--language", help="that of --prompts, such as en")
+    parser.add_argument("--language", help="of what names none, such as en")
     parser.add_argument("--seed", type=int, default=0, help="of the clips")
     for name, kind in SAMPLING.items():
         parser.add_argument(_flag(name), type=kind, help="as for generate")
@@ -92,6 +93,10 @@ def ablate(
 
     fit_options = [*(f"--data.train={store}" for store in train), f"--data.text={replay}"]
     settings = {name: str(value) for name, value in options.items() if value is not None}
+    # A judge's address may hold a secret.
+    settings |= {
+        name: sha256(settings[name].encode()).hexdigest() for name in JUDGES & settings.keys()
+    }
     evaluation = _evaluation(baselines=False, **options)
     arms = ablation.ablate(
         evaluation, out, fit_options, recipes or ablation.PAPER_ARMS, seeds, settings

@@ -40,7 +40,7 @@ def _rows(path: Path, columns: Collection[str]) -> Iterator[Row | Skipped]:
     if suffix == ".parquet":
         from stepaudio.data.sources.parquet import read_parquet
 
-        yield from read_parquet(path)
+        yield from read_parquet(path, name_classes=False)
     elif suffix in tables.SUFFIXES:
         yield from tables.read_headed(path, columns)
     elif suffix == ".json":

@@ -25,6 +25,8 @@ class Recording:
     is_whole: bool
     folder: Path
     """What the record's paths are relative to."""
+    lost_words: bool
+    """Whether it is a piece of a recording whose text or prompt covers the whole."""
 
 
 def sample_recordings(source: str | Path, limit: int) -> list[Recording]:
@@ -37,7 +39,9 @@ def sample_recordings(source: str | Path, limit: int) -> list[Recording]:
         pieces = [(w, whole) for _, w, whole in group if len(w) >= SHORTEST_SECONDS * READ_RATE]
         for waveform, is_whole in spread(pieces, limit // len(wanted)):
             record = entry.record if is_whole else _of_a_piece(entry.record)
-            chosen.append(Recording(record, Audio(waveform, READ_RATE), is_whole, entry.folder))
+            lost = not is_whole and bool(entry.record.text or entry.record.prompt)
+            audio = Audio(waveform, READ_RATE)
+            chosen.append(Recording(record, audio, is_whole, entry.folder, lost))
     if not chosen:
         raise DataError(f"{source} holds no usable audio. Check it with `stepaudio prepare`.")
     return chosen

@@ -76,13 +76,7 @@ class Requests:
         for text, own_seed in zip(prompts, seeds, strict=True):
             prompt = Prompt.parse(text) if isinstance(text, str) else text
             said = prompt.spoken_characters
-            if said and not references:
-                self._profile.require("speech")
-            if any(isinstance(event, Cue) for event in prompt.script) or (
-                prompt.director and not said
-            ):
-                self._profile.require("sound")
-            example = self._layout.speak(self._cast(prompt, references), references=references)
+            example = self._layout.speak(self.checked(prompt, references), references=references)
             request = self.for_example(example, own_seed, said, options)
             # Words would be said again if their beginning were forgotten.
             window = 0 if said else self._profile.window_frames
@@ -90,6 +84,15 @@ class Requests:
                 replace(request, contrast=contrast, guidance=guidance, lead=lead, window=window)
             )
         return requests
+
+    def checked(self, prompt: Prompt, references: Sequence[Reference] = ()) -> Prompt:
+        """The prompt as the model knows it, unless it asks for what the model never learnt."""
+        said = prompt.spoken_characters
+        if said and not references:
+            self._profile.require("speech")
+        if any(isinstance(event, Cue) for event in prompt.script) or (prompt.director and not said):
+            self._profile.require("sound")
+        return self._cast(prompt, references)
 
     def for_example(self, example: Example, seed: int, said: int, settings: Settings) -> Request:
         """A request for the audio after `example`, in which `said` characters are spoken."""

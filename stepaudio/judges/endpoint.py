@@ -16,6 +16,7 @@ import torch
 from stepaudio.audio import Audio
 from stepaudio.encoding import Encoder
 from stepaudio.errors import ConfigError
+from stepaudio.hub import loading
 from stepaudio.judges.base import Captioner, Chat, ItemT, Recogniser
 
 KEY_VARIABLE = "STEPAUDIO_JUDGE_KEY"
@@ -37,7 +38,7 @@ class Endpoint(Recogniser, Captioner, Chat):
         key_variable: The environment variable that holds the API key, if one is needed.
         hears: Whether the chat model takes audio.
         at_once: How many requests run together.
-        retries: How often a request is repeated after a timeout, a 429 or a 5xx.
+        retries: How often a request is repeated after a lost connection, a 429 or a 5xx.
     """
 
     def __init__(
@@ -58,7 +59,8 @@ class Endpoint(Recogniser, Captioner, Chat):
             )
         key = os.environ.get(key_variable, "").strip()
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self._client = httpx.Client(base_url=url, headers=headers, timeout=timeout_seconds)
+        with loading("the judge's `url`"):
+            self._client = httpx.Client(base_url=url, headers=headers, timeout=timeout_seconds)
         self.model, self.hears = model, hears
         self._at_once, self._retries = at_once, retries
         self._told: set[str] = set()
@@ -96,7 +98,12 @@ class Endpoint(Recogniser, Captioner, Chat):
         return self._each(ask, questions)
 
     def _each(self, ask: Callable[[ItemT], str], items: Sequence[ItemT]) -> list[str | None]:
+        unanswered: list[ItemT] = []
+
         def attempt(item: ItemT) -> str | None:
+            # A server that has stalled would otherwise cost every item its full timeouts.
+            if len(unanswered) >= self._at_once:
+                return None
             try:
                 if isinstance(answer := ask(item), str):
                     return answer
@@ -105,6 +112,7 @@ class Endpoint(Recogniser, Captioner, Chat):
                 cause = f"HTTP {error.response.status_code}"
             except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
                 cause = type(error).__name__
+                unanswered.extend([item] * isinstance(error, httpx.TransportError))
             if cause not in self._told:
                 self._told.add(cause)
                 log.warning(
@@ -117,7 +125,7 @@ class Endpoint(Recogniser, Captioner, Chat):
 
     def _post(self, route: str, **request: Any) -> Any:
         for attempt in range(self._retries):
-            with suppress(httpx.TimeoutException):
+            with suppress(httpx.TransportError):
                 response = self._client.post(route, **request)
                 if not (response.is_server_error or response.status_code == 429):
                     return response.raise_for_status().json()

@@ -19,20 +19,27 @@ class FrechetDistance(Metric):
 
     made: list[Tensor]
     real: list[Tensor]
+    counts: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         for name in ("made", "real"):
+            # Flat, as is what a rank without vectors contributes.
             self.add_state(name, [], "cat")
+        self.add_state("counts", torch.zeros(2, dtype=torch.long), "sum")
 
     def update(self, made: Tensor, real: Tensor) -> None:
-        self.made.append(made)
-        self.real.append(real)
+        self.made.append(made.flatten().float())
+        self.real.append(real.flatten().float())
+        self.counts += self.counts.new_tensor([len(made), len(real)])
 
     def compute(self) -> Tensor:
-        made, real = (dim_zero_cat(vectors).cpu().double() for vectors in (self.made, self.real))
-        if min(len(made), len(real)) < 2:
+        if self.counts.min() < 2:
             return torch.tensor(torch.nan)
+        made, real = (
+            dim_zero_cat(flat).view(count, -1).cpu().double()
+            for flat, count in zip((self.made, self.real), self.counts.tolist(), strict=True)
+        )
         # With roots R of the covariances, the trace of their product's root is the nuclear norm
         # of R₁R₂ᵀ. This stays exact when there are fewer vectors than dimensions.
         ours, theirs = (

@@ -26,11 +26,13 @@ class Figure:
     """A metric whose state is kept item by item, so that the items can be drawn again.
 
     Its states must be sums or lists, as those of this package and most of torchmetrics' are.
+    A figure belongs to one process.
     """
 
     def __init__(self, metric: Metric) -> None:
         self._metric = metric
         metric.compute_with_cache = False
+        metric.distributed_available_fn = lambda: False
         self._items: dict[Hashable, dict[str, Any]] = {}
         self.failed = 0
         """How many items are left out, for want of a verdict."""

@@ -18,16 +18,25 @@ data:
   frame_dropout: 0.25
   predictor_share: 0.06
   leading_codebooks: 3
-  micro_batch_tokens: 2048
+  micro_batch_tokens: 3072
   validation_tokens: 8192
   curriculum:
     - name: speak
-      passes: 8
+      passes: 4
       mixture: {speech: 1}
-      train: {backbone: 1, embeddings: 3, adaptor: 1, input_rows: 3, output_rows: 2, predictor: 2}
+      train: &everything
+        {backbone: 1, embeddings: 3, adaptor: 1, input_rows: 3, output_rows: 2, predictor: 2}
       residual_weight: 0.5
-      learning_rate: 8.0e-4
-      final_learning_rate: 2.0e-5
+      learning_rate: 6.0e-4
       warmup: 0.03
-      tokens_per_step: 2048
+      tokens_per_step: 3072
+      length: 512
+    - name: cool down
+      passes: 4
+      mixture: {speech: 1}
+      train: *everything
+      residual_weight: 0.5
+      learning_rate: 6.0e-4
+      final_learning_rate: 1.0e-5
+      tokens_per_step: 3072
       length: 512

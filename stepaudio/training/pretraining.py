@@ -126,10 +126,7 @@ class Pretraining(Training):
         if self.init_from is None:
             profile.skills = []
         profile.sampling = self.sampling or profile.sampling
-        any_reference = profile.can("cloning") and not profile.reference_frames
         self.data.describe(profile)
-        if any_reference and self.init_from is not None:
-            profile.reference_frames = 0
         self.plan_steps(len(self.data.schedule))
         self._groups = self._context_groups()
 

@@ -61,6 +61,8 @@ def ablate(
         raise ConfigError("Give --seeds of 1 or more, and recipes whose file names differ.")
     if not (out / "settings.json").exists():
         require_vacant(out, "Choose another --out.")
+    if evaluation.materials.recordings or evaluation.materials.prompts:
+        evaluation.panel.require("recogniser")
     with sole_writer(out / ".lock", f"Another process is writing to {out}. Wait for it."):
         _claim(out, {"fit": list(fit_options), "evaluation": settings})
         for seed in range(seeds):
@@ -80,6 +82,7 @@ def rows_of(arms: Sequence[Arm]) -> list[list[str]]:
         for name in names:
             own, form = arm.figures[name], KINDS[name].form
             spread = f"{fmean(own):{form}} ({min(own):{form}} to {max(own):{form}})"
+            spread += f" from {len(own)} seeds" * (len(own) < len(arm.text_loss))
             cells.append(
                 spread if arm is arms[0] else f"{spread}, {verdict(own, arms[0].figures[name])}"
             )

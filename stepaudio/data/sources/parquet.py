@@ -14,10 +14,10 @@ from stepaudio.errors import DataError
 _ROWS_AT_ONCE = 16
 
 
-def read_parquet(path: Path) -> Iterator[Row]:
+def read_parquet(path: Path, name_classes: bool = True) -> Iterator[Row]:
     try:
         with ParquetFile(path, buffer_size=2**20, pre_buffer=False) as table:
-            classes = _class_names(table.schema_arrow)
+            classes = _class_names(table.schema_arrow) if name_classes else {}
             batches = table.iter_batches(_ROWS_AT_ONCE)
             for line, row in enumerate((row for b in batches for row in b.to_pylist()), start=1):
                 row |= {column: names.get(row[column]) for column, names in classes.items()}

@@ -126,8 +126,10 @@ class Cloning(SpeakingTask):
         return Performance(prompt, corpus.codes(index), [reference])
 
     def describe(self, profile: Profile, corpus: Corpus) -> None:
+        # A model that already clones from a clip of any length goes on doing so.
+        if profile.reference_frames or not profile.can("cloning"):
+            profile.reference_frames = max(profile.reference_frames, self.reference_frames)
         super().describe(profile, corpus)
-        profile.reference_frames = max(profile.reference_frames, self.reference_frames)
 
 
 class SingingVoice(Cloning):

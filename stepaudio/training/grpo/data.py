@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 from lightning import LightningDataModule
 
+from stepaudio.codecs import Codec
 from stepaudio.data.corpus import Corpus, split
 from stepaudio.data.feeds import Cycle
 from stepaudio.data.prompts import read_prompts
 from stepaudio.data.store import TokenStore
 from stepaudio.data.tasks import SpeakingTask
-from stepaudio.errors import ConfigError, DataError
+from stepaudio.errors import ConfigError, DataError, PromptError
+from stepaudio.generation.clips import Clips
+from stepaudio.generation.requests import Requests
 from stepaudio.layouts import Reference
-from stepaudio.model import Profile
+from stepaudio.model import Model
 from stepaudio.prompt import Prompt
 from stepaudio.registry import Spec, build
 from stepaudio.training.loaders import StepData
@@ -48,7 +51,7 @@ class PromptData(StepData):
     """
 
     # Every step's rewards are of new takes, so nothing needs holding out.
-    val_dataloader = LightningDataModule.val_dataloader  # type: ignore[assignment]
+    val_dataloader = LightningDataModule.val_dataloader
 
     def __init__(
         self,
@@ -69,8 +72,18 @@ class PromptData(StepData):
         self._chosen = tasks is not None
         self.language = language
 
-    def attach(self, profile: Profile) -> None:
-        """Settle which records give prompts."""
+    def attach(self, model: Model, codec: Codec) -> None:
+        """Check the files' prompts as `generate` would, and settle which records give prompts."""
+        profile = model.profile
+        requests = Requests(model.layout, profile, Clips(codec))
+        for place, prompt in enumerate(self.prompts):
+            try:
+                self.prompts[place] = requests.checked(prompt)
+                if len(model.layout.speak(self.prompts[place])) >= model.backbone.max_positions:
+                    raise PromptError("It is longer than the model's context. Split it.")
+            except PromptError as error:
+                raise PromptError(f"The prompt {str(prompt)[:60]!r}: {error}") from error
+        self._plays_on = profile.window_frames
         if not self._chosen:
             self.tasks = [task for task in self.tasks if all(map(profile.can, task.skills))]
         self._records = [
@@ -87,7 +100,10 @@ class PromptData(StepData):
     def order(self, number: int) -> Order:
         ((lap, item, _, _),) = self._cycle.spans(number, number + 1)
         if not (source := int(self._borders.searchsorted(item, "right"))):
-            return Order(self.prompts[item], self.language)
+            prompt = self.prompts[item]
+            if self._plays_on and not prompt.words:
+                return Order(prompt, frames=self._plays_on, ends=False)
+            return Order(prompt, self.language)
         index = int(self._records[source - 1][item - self._borders[source - 1]])
         random = np.random.default_rng([self.seed, lap, item])
         prompt, codes, references, ends = self.tasks[source - 1].perform(self.corpus, index, random)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from stepaudio.curriculum import PARTS, cosine_rate
@@ -107,7 +108,7 @@ class Reinforcement(Training):
         sampling = self.sampling or self.model.profile.sampling
         if not sampling.temperature or sampling.top_k == 1:
             raise ConfigError("Greedy takes are all alike. Give --model.sampling.temperature 0.7.")
-        data.attach(self.model.profile)
+        data.attach(self.model, codec)
         reward = Product([build(Reward, spec, device=device) for spec in self.rewards])
         if has_fast_bfloat16(device):
             codec.set_decoder_dtype(self.product_dtype)
@@ -159,14 +160,20 @@ class Reinforcement(Training):
         totals = self.sum_over_ranks(self._tensor([own[name] for name in COUNTS])).tolist()
         counts = dict(zip(COUNTS, totals, strict=True))
         judged = counts["samples"] - counts["failed"]
-        if counts["failed"] and judged == counts["unfinished"]:
+        if counts["failed"] and not counts["reward"]:
             raise JudgeError(
-                f"No take of step {step} got a verdict. Mend the reward's judges, as the warnings "
-                "above say, and resume."
+                f"No take of step {step} got a reward, and some got no verdict. Mend the judges, "
+                "as the warnings above say, and resume."
+            )
+        kept = counts["groups"] - counts["flat"] - counts["unjudged"]
+        if not kept:
+            cause = "has the same reward" if counts["reward"] else "has a reward of 0"
+            rank_zero_warn(
+                f"A step learnt nothing: each take of a prompt {cause}. Try other prompts."
             )
         return rollouts, {
             "reward/mean": counts["reward"] / judged,
-            "groups/kept": counts["groups"] - counts["flat"] - counts["unjudged"],
+            "groups/kept": kept,
             **{f"groups/{name}": counts[name] for name in ("flat", "unjudged")},
             **{f"samples/{name}": counts[name] for name in ("failed", "unfinished")},
         }

@@ -26,7 +26,7 @@ class Case:
 
     @property
     def real(self) -> Audio | None:
-        return self.recording and self.recording.audio
+        return None if self.recording is None else self.recording.audio
 
     @property
     def must_end(self) -> bool:
@@ -44,7 +44,9 @@ class Case:
         return ", ".join(filter(None, [self.prompt.director, *cues]))
 
 
-def cases_of(recordings: Sequence[Recording], profile: Profile) -> Iterator[Case]:
+def cases_of(
+    recordings: Sequence[Recording], profile: Profile, language: str | None
+) -> Iterator[Case]:
     """A voice is asked for by its name if the model knows it, else by a clip, else in words."""
     names = {name.casefold() for name in profile.speakers}
     by_speaker: dict[str | None, list[Recording]] = {}
@@ -66,7 +68,9 @@ def cases_of(recordings: Sequence[Recording], profile: Profile) -> Iterator[Case
             roles = (Role(None, record.voice),) if record.voice and profile.voices else ()
             prompt = Prompt(spoken(record), roles, record.caption)
         if prompt.script or prompt.director:
-            yield Case(f"{number:05}", prompt, record.language, recording, voice, speaker)
+            yield Case(
+                f"{number:05}", prompt, record.language or language, recording, voice, speaker
+            )
 
 
 def _reference(recording: Recording, by_speaker: dict[str | None, list[Recording]]) -> Clip | None:

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 import torch
 from tqdm.auto import tqdm
 
-from stepaudio.devices import has_fast_bfloat16
 from stepaudio.errors import PromptError
 from stepaudio.generation.clips import Clips
 from stepaudio.layouts import Example
@@ -20,9 +19,8 @@ POSITIONS_AT_ONCE = 2048
 
 
 def scoring(model: Model, precision: str) -> AbstractContextManager[object]:
-    """Nothing is quantised. Products are bfloat16 where that is fast, unless `float32`."""
-    narrow = precision != "float32" and has_fast_bfloat16(model.device)
-    return torch.autocast(model.device.type, torch.bfloat16, enabled=narrow)
+    """float32 unless `bfloat16` is asked for: its steps are too coarse for some LLMs' logits."""
+    return torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bfloat16")
 
 
 def measure_perplexity(findings: Findings, model: Model, documents: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from stepaudio.errors import StepAudioError
+from stepaudio.errors import ConfigError, StepAudioError
 from stepaudio.judges import Captioner, Chat, Embedder, Recogniser, TextEmbedder
 from stepaudio.registry import Spec, build
 
@@ -48,6 +48,10 @@ class Panel:
                 self._leave_empty(seat, str(error))
                 log.warning("%s", self.absent[seat])
         return self._judges[seat]
+
+    def require(self, seat: str) -> None:
+        if self[seat] is None:
+            raise ConfigError(f"This cannot be measured. {self.absent[seat]}")
 
     def specs(self) -> dict[str, dict[str, Any]]:
         """Who sat where. A server's address may hold a secret, and reports get shared."""

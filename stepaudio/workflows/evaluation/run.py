@@ -30,7 +30,7 @@ class Evaluation:
 
     Args:
         options: As for `StepAudio.generate`, for every clip.
-        language: That of `prompts`; by default the recogniser finds out.
+        language: That of whatever names none; by default the recogniser finds out.
         baselines: Also measure the original LLM, and the recordings through the codec.
         original: The LLM to compare text skill with; by default the one that the model names.
     """
@@ -79,11 +79,14 @@ class Evaluation:
         if not (materials.recordings or materials.prompts or materials.instructed):
             return
         model = StepAudio(network, codec, self.device, self.precision, consume=True)
-        cases = list(cases_of(materials.recordings, model.profile))
+        cases = list(cases_of(materials.recordings, model.profile, self.language))
+        if any(recording.lost_words for recording in materials.recordings):
+            findings.not_measured["long speech"] = "Texts cannot be cut. Use clips of up to 30 s."
         cases += [Case(f"prompt-{n:05}", p, self.language) for n, p in enumerate(materials.prompts)]
         audition.measure(model, cases, self.seed, self.options)
         if materials.instructed:
-            measure_instructions(audition, model, materials.instructed, self.seed, self.options)
+            instructed = materials.instructed
+            measure_instructions(audition, model, instructed, self.seed, self.options)
         measure_listening(findings, model, materials.recordings)
         if with_baselines and materials.recordings and "speech/word_error_rate" in findings.figures:
             real = systems["recordings"] = Findings()

@@ -41,16 +41,13 @@ class Audition:
         self, model: StepAudio, cases: Sequence[Case], seed: int, options: Options
     ) -> Takes:
         """Case number `i` takes `seed + i`, whatever the model refuses."""
-        requests = {}
+        jobs = []
         for number, case in enumerate(cases, seed):
-            own: Options = {"voice": case.voice, "max_seconds": case.max_seconds} | options  # type: ignore[assignment]
+            own: Options = {"voice": case.voice, "max_seconds": case.max_seconds} | options
             with self.findings.unless_refused("speech" if case.prompt.words else "sound"):
-                requests[case.name] = case, model.sound_request(case.prompt, seed=number, **own)
-        jobs = model.loop.run(request for _, request in requests.values())
-        takes = [
-            (case, model.sound_of(job))
-            for (case, _), job in zip(requests.values(), jobs, strict=True)
-        ]
+                request = model.sound_request(case.prompt, seed=number, **own)
+                jobs.append((case, model.loop.submit(request)))
+        takes = [(case, model.sound_of(job)) for case, job in jobs]
         for case, take in takes:
             if case.must_end:
                 self.findings.add("generation/unfinished", case.name, [take.finish_reason != "end"])
