@@ -10,7 +10,7 @@ model:
     predictor: {name: depth, layers: 2, width: 192, feed_forward: 384, heads: 3}
     free_rows: false
     muon: [backbone, adaptor, output_rows, predictor]
-    weight_decay: 0.03
+    weight_decay: 0.05
     sampling: {temperature: 0.5, top_k: 10}
 data:
   tasks:
@@ -22,12 +22,12 @@ data:
   validation_tokens: 8192
   curriculum:
     - name: speak
-      passes: 4
+      passes: 3
       mixture: {speech: 1}
       train: &everything
         {backbone: 1, embeddings: 3, adaptor: 1, input_rows: 3, output_rows: 2, predictor: 2}
       residual_weight: 0.5
-      learning_rate: 6.0e-4
+      learning_rate: 8.0e-4
       warmup: 0.03
       tokens_per_step: 3072
       length: 512
@@ -36,7 +36,7 @@ data:
       mixture: {speech: 1}
       train: *everything
       residual_weight: 0.5
-      learning_rate: 6.0e-4
+      learning_rate: 8.0e-4
       final_learning_rate: 1.0e-5
       tokens_per_step: 3072
       length: 512
