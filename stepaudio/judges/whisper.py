@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
+from transformers.modeling_outputs import BaseModelOutput
 
 from stepaudio.audio import Audio
+from stepaudio.judges import attention
 from stepaudio.judges.base import Recogniser
 from stepaudio.judges.local import Pretrained
 from stepaudio.prompt import tidy
@@ -25,6 +27,7 @@ class Whisper(Recogniser):
         self._own = Pretrained(
             WhisperForConditionalGeneration, WhisperProcessor, pretrained, device
         )
+        self._own.model.set_attn_implementation(attention.NAME)
 
     @torch.inference_mode()
     def transcribe(self, clips: Sequence[Audio], language: str | None = None) -> list[str]:
@@ -40,8 +43,14 @@ class Whisper(Recogniser):
         seconds, own = clips[-1].seconds, self._own
         is_long = seconds > WINDOW_SECONDS
         padding = "longest" if is_long else "max_length"
+        inputs = own.features(clips, padding=padding, truncation=False, return_attention_mask=True)
+        if own.device.type == "cpu" and not is_long:
+            # A whole batch's activations would not fit the cache.
+            encoder = own.model.get_encoder()
+            states = [encoder(one).last_hidden_state for one in inputs.input_features.split(1)]
+            inputs = {"encoder_outputs": BaseModelOutput(torch.cat(states))}  # type: ignore[arg-type]
         ids = own.model.generate(
-            **own.features(clips, padding=padding, truncation=False, return_attention_mask=True),
+            **inputs,
             **self._hints(language),
             return_timestamps=is_long,
             max_new_tokens=min(round(TOKENS_PER_SECOND * seconds) + SPARE_TOKENS, MOST_TOKENS),

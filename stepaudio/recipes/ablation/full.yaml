@@ -1,6 +1,7 @@
 # The paper's four stages on a 14M LLM and short words: the yardstick of `stepaudio ablate`.
 trainer:
   val_check_interval: 25
+  precision: 32-true  # bfloat16 alone raises this LLM's loss by 0.2
 model:
   class_path: stepaudio.training.Pretraining
   init_args:

@@ -1,6 +1,7 @@
 # `ablation/full` with the residual loss reaching the LLM from the start of stage 3.
 trainer:
   val_check_interval: 25
+  precision: 32-true  # bfloat16 alone raises this LLM's loss by 0.2
 model:
   class_path: stepaudio.training.Pretraining
   init_args:

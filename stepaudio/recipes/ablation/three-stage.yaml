@@ -1,6 +1,7 @@
 # The paper's baseline: recognition, joint training and a cool-down; no adaptor, no detach.
 trainer:
   val_check_interval: 25
+  precision: 32-true  # bfloat16 alone raises this LLM's loss by 0.2
 model:
   class_path: stepaudio.training.Pretraining
   init_args:
