@@ -101,7 +101,7 @@ def make_parser() -> ArgumentParser:
 
 
 def _add_model_options(parser: ArgumentParser) -> None:
-    parser.add_argument("model", help="a model folder or hub name")
+    parser.add_argument("model", help="a model folder, a hub name, or starter")
     parser.add_argument(
         "--precision", default="auto", choices=["auto", "float32", "bfloat16", "int8"]
     )
