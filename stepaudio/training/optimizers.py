@@ -4,12 +4,13 @@ from collections.abc import Collection
 from typing import Any
 
 from torch import nn
-from torch.optim import AdamW, Muon, Optimizer
+from torch.optim import AdamW, Optimizer
 
 from stepaudio.curriculum import PARTS
 from stepaudio.errors import ConfigError
 from stepaudio.layers import Linear
 from stepaudio.model import Model
+from stepaudio.training.muon import Muon
 
 Groups = list[dict[str, Any]]
 
@@ -22,7 +23,7 @@ def make_optimizers(model: Model, weight_decay: float, muon: Collection[str]) ->
     adam_groups, muon_groups = parameter_groups(model, weight_decay, muon)
     optimizers: list[Optimizer] = [AdamW(adam_groups, betas=(0.9, 0.95), fused=True)]
     if muon_groups:
-        optimizers.append(Muon(muon_groups, adjust_lr_fn="match_rms_adamw"))
+        optimizers.append(Muon(muon_groups))
     return optimizers
 
 

@@ -9,7 +9,7 @@ import torch
 from lightning import Callback
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.optim import AdamW, Muon, Optimizer
+from torch.optim import AdamW, Optimizer
 
 from stepaudio.codecs import Codec, load_codec
 from stepaudio.codecs.paper import StepAudioCodec
@@ -23,6 +23,7 @@ from stepaudio.metrics import CodebookUse
 from stepaudio.registry import Spec, build
 from stepaudio.training.gradients import clip_by_part
 from stepaudio.training.module import Training
+from stepaudio.training.muon import Muon
 from stepaudio.training.optimizers import MUON_GAIN
 from stepaudio.training.tokenizer.callbacks import DecoderOnly, Reconstructions
 from stepaudio.training.tokenizer.data import ExcerptData, Excerpts
@@ -140,7 +141,7 @@ class TokenizerTraining(Training):
         optimizers: list[Optimizer] = [AdamW(others, betas=(0.8, 0.99), weight_decay=0, fused=True)]
         if hidden:
             group = {"params": hidden, "gain": MUON_GAIN}
-            optimizers.append(Muon([group], weight_decay=0.01, adjust_lr_fn="match_rms_adamw"))
+            optimizers.append(Muon([group], weight_decay=0.01))
         return optimizers
 
     def training_step(self, excerpts: Excerpts) -> None:
