@@ -1,4 +1,4 @@
-"""One function for each command. Each imports what it needs, so that `--help` is quick."""
+"""The commands with few options. Each imports what it needs, so that `--help` is quick."""
 
 from pathlib import Path
 from typing import Any
@@ -14,39 +14,6 @@ def demo(out: Path) -> None:
     from stepaudio.workflows.demo import run_demo
 
     run_demo(out, lambda line: print(line, flush=True))
-
-
-def prepare(**options: Any) -> None:
-    from stepaudio.cli.prepare import prepare
-
-    prepare(**options)
-
-
-def compose(**options: Any) -> None:
-    from stepaudio.cli.compose import compose
-
-    compose(**options)
-
-
-def compare_codecs(**options: Any) -> None:
-    from stepaudio.workflows.compare_codecs import COLUMNS, compare_codecs
-    from stepaudio.workflows.pages import columns
-
-    rows = compare_codecs(**options)
-    print(columns([[heading for heading, _ in COLUMNS.values()], *(row.cells() for row in rows)]))
-    print(f"Wrote {options['out'] / 'report.html'}")
-
-
-def evaluate(**options: Any) -> None:
-    from stepaudio.cli.evaluate import evaluate
-
-    evaluate(**options)
-
-
-def ablate(**options: Any) -> None:
-    from stepaudio.cli.evaluate import ablate
-
-    ablate(**options)
 
 
 def arena(votes: Path) -> None:
@@ -95,12 +62,6 @@ def transcribe(model: str, audio: list[Path], **loading: Any) -> None:
     for start in range(0, len(audio), listener.loop.max_batch):
         for text in listener.transcribe(audio[start : start + listener.loop.max_batch]):
             print(*text.split(), flush=True)
-
-
-def serve(**options: Any) -> None:
-    from stepaudio.cli.serve import serve
-
-    serve(**options)
 
 
 def plugins() -> None:

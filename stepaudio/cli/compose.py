@@ -6,7 +6,7 @@ from pathlib import Path
 from stepaudio.files import expecting_utf8
 
 
-def add_compose_options(parser: ArgumentParser) -> None:
+def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "sources", type=Path, nargs="+", metavar="SOURCE", help="clips with `text` or a `caption`"
     )

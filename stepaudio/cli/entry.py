@@ -22,7 +22,7 @@ def _dispatch(words: list[str]) -> None:
         getattr(commands, words[0])(words[1:])
     else:
         options = vars(make_parser().parse_args(words))
-        getattr(commands, options.pop("command").replace("-", "_"))(**options)
+        options.pop("run")(**options)
 
 
 def run(command: Callable[[], None]) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepaudio.allocator import limit_kernel_cache
+from stepaudio.cli.columns import add_column_options, take_columns
 from stepaudio.errors import ConfigError
 from stepaudio.files import require_vacant
 from stepaudio.registry import Spec
@@ -38,6 +39,7 @@ SAMPLING = {
 def add_evaluation_options(parser: ArgumentParser) -> None:
     parser.add_argument("source", type=Path, nargs="?", help="held-out recordings, as for prepare")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    add_column_options(parser)
     for name, purpose in FILES.items():
         parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=purpose)
     parser.add_argument("--limit", type=int, default=200, help="items from each (default: 200)")
@@ -110,7 +112,8 @@ def _evaluation(source: Path | None, limit: int, **options: Any) -> "Evaluation"
 
     judges = {name: _spec(options.pop(name)) for name in JUDGES}
     sampling: Any = {name: value for name in SAMPLING if (value := options.pop(name)) is not None}
-    materials = Materials.read(source, limit=limit, **{name: options.pop(name) for name in FILES})
+    files = {name: options.pop(name) for name in FILES}
+    materials = Materials.read(source, columns=take_columns(options), limit=limit, **files)
     return Evaluation(materials, Panel(options["device"], **judges), sampling, **options)
 
 

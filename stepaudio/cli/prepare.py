@@ -1,13 +1,15 @@
 """`stepaudio prepare`: its arguments, and the call."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
+
+from stepaudio.cli.columns import add_column_options, take_columns
 
 DEFAULT_RECOGNISER = "openai/whisper-small"
 
 
-def add_prepare_options(parser: ArgumentParser) -> None:
+def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "source",
         type=Path,
@@ -19,14 +21,7 @@ def add_prepare_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--codec", default="mimi", help="a name, NAME:WEIGHTS, a codec folder or a model folder"
     )
-    for flag, name, kind, metavar, summary in (
-        ("--column", "mapping", _pair, "FIELD=COLUMN", "take a field from this column"),
-        ("--set", "constants", _pair, "FIELD=VALUE", "set a field in all records"),
-        ("--where", "filters", str, "CONDITION", "keep the rows that meet it, as in 'up_votes>=2'"),
-    ):
-        parser.add_argument(
-            flag, dest=name, type=kind, metavar=metavar, help=summary, action="append", default=[]
-        )
+    add_column_options(parser)
     parser.add_argument(
         "--transcribe", action="store_true", help="write missing texts with Whisper"
     )
@@ -52,24 +47,9 @@ def add_prepare_options(parser: ArgumentParser) -> None:
     )
 
 
-def prepare(
-    mapping: list[tuple[str, str]],
-    constants: list[tuple[str, str]],
-    filters: list[str],
-    transcribe: bool,
-    whisper: str | None,
-    **options: Any,
-) -> None:
+def prepare(transcribe: bool, whisper: str | None, **options: Any) -> None:
     from stepaudio.data.prepare import prepare
-    from stepaudio.data.sources import Columns
 
-    columns = Columns(dict(mapping), dict(constants), filters)
+    columns = take_columns(options)
     recogniser = whisper or (DEFAULT_RECOGNISER if transcribe else None)
     print(prepare(columns=columns, transcribe=recogniser, **options))
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, sign, value = text.partition("=")
-    if not sign:
-        raise ArgumentTypeError(f"{text!r} has no `=`. Write it as in text=sentence.")
-    return name, value

@@ -14,7 +14,7 @@ from stepaudio.limits import Limits
 KEY_VARIABLE = "STEPAUDIO_API_KEY"
 
 
-def add_serve_options(parser: ArgumentParser) -> None:
+def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs an API key")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--api-key", help=f"better given as the variable {KEY_VARIABLE}")

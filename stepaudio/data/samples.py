@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from stepaudio.audio import Audio
 from stepaudio.data.manifest import Record
-from stepaudio.data.sources import open_source
+from stepaudio.data.sources import Columns, open_source
 from stepaudio.data.waveforms import levelled_clips
 from stepaudio.errors import DataError
 
@@ -29,9 +29,11 @@ class Recording:
     """Whether it is a piece of a recording whose text or prompt covers the whole."""
 
 
-def sample_recordings(source: str | Path, limit: int) -> list[Recording]:
+def sample_recordings(
+    source: str | Path, limit: int, columns: Columns | None = None
+) -> list[Recording]:
     """Up to `limit` levelled clips. A long recording gives several pieces."""
-    opened = open_source(source)
+    opened = open_source(source, columns)
     wanted = set(spread(range(sum(1 for _ in opened)), limit))
     entries = (entry for number, entry in enumerate(opened) if number in wanted)
     chosen = []

@@ -17,6 +17,7 @@ from stepaudio.audio import Audio
 from stepaudio.codecs import Codec, load_codec
 from stepaudio.data.manifest import Record
 from stepaudio.data.samples import sample_recordings
+from stepaudio.data.sources import Columns
 from stepaudio.devices import choose_device
 from stepaudio.errors import ConfigError, needing_extra
 from stepaudio.files import atomic, require_vacant
@@ -69,6 +70,7 @@ def compare_codecs(
     codecs: Sequence[str],
     out: str | Path,
     *,
+    columns: Columns | None = None,
     codebooks: Sequence[int] = (1, 4),
     limit: int = 50,
     whisper: str | None = "openai/whisper-base",
@@ -84,7 +86,7 @@ def compare_codecs(
     require_vacant(out := Path(out), "Choose another --out.")
     if limit < 1 or min(codebooks, default=1) < 1:
         raise ConfigError("Give --limit and --codebooks of 1 or more.")
-    clips = [(found.record, found.audio) for found in sample_recordings(source, limit)]
+    clips = [(found.record, found.audio) for found in sample_recordings(source, limit, columns)]
     loaded = [load_codec(name, trust_code=trust_code).to(choose_device(device)) for name in codecs]
     judge = _Judge(clips, whisper, device)
     rows = [Row("original", error_rate=judge.error_rate([audio for _, audio in clips]))]

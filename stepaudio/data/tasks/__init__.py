@@ -1,6 +1,6 @@
 """Tasks turn records into examples. The model itself has no code path for any of them."""
 
-from stepaudio.data.tasks.base import SpeakingTask, Task
+from stepaudio.data.tasks.base import Performance, SpeakingTask, Task
 from stepaudio.data.tasks.dialogue import Dialogue, Interleaved
 from stepaudio.data.tasks.listening import Captioning, Questions, Recognition, Translation
 from stepaudio.data.tasks.sounds import Continuation, Music, Scene, Sound
@@ -22,6 +22,7 @@ __all__ = [
     "Interleaved",
     "Music",
     "NamedSpeech",
+    "Performance",
     "Questions",
     "Recognition",
     "Scene",

@@ -11,6 +11,7 @@ from stepaudio.data.documents import read_documents
 from stepaudio.data.prompts import read_prompts
 from stepaudio.data.rows import read_items
 from stepaudio.data.samples import Recording, sample_recordings, spread
+from stepaudio.data.sources import Columns
 from stepaudio.data.sources.entry import locate
 from stepaudio.data.text import require_text_files
 from stepaudio.errors import ConfigError, DataError
@@ -50,6 +51,7 @@ class Materials:
         cls,
         source: Source = None,
         *,
+        columns: Columns | None = None,
         prompts: Source = None,
         text: Source = None,
         choices: Source = None,
@@ -72,7 +74,7 @@ class Materials:
             items = read_items(Path(instructions), ["text", "aps", "dsd", "rp"], _instructed)
             found.instructed = spread(items, limit)
         if source:
-            found.recordings = sample_recordings(source, limit)
+            found.recordings = sample_recordings(source, limit, columns)
         if not any(vars(found).values()):
             raise ConfigError(
                 "There is nothing to measure on. Give recordings, or --prompts, --text, --choices "
