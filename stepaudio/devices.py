@@ -1,5 +1,8 @@
 """Which device to use, and what it is fast at."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from stepaudio.errors import ConfigError
@@ -24,3 +27,13 @@ def has_fast_bfloat16(device: torch.device) -> bool:
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and torch.cpu._is_avx512_bf16_supported()
     )
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Take numbers under 1e-38 as 0. A softmax's gradient has many, and Intel CPUs crawl on them."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

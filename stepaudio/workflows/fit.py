@@ -8,6 +8,7 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from stepaudio.devices import flushing_denormals
 from stepaudio.errors import StorageError
 from stepaudio.training.checkpoint_io import SafeCheckpointIO
 from stepaudio.training.monitors import Progress
@@ -17,7 +18,7 @@ from stepaudio.workflows.recipe_cli import RecipeCLI
 
 def fit(arguments: Sequence[str]) -> Trainer:
     """Train as `stepaudio fit ARGUMENTS` does, and return the trainer."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), flushing_denormals():
         warnings.filterwarnings("ignore", ".*LeafSpec", module="lightning")
         # Every logged figure is already summed over the ranks.
         warnings.filterwarnings("ignore", ".*sync_dist=True")

@@ -27,16 +27,16 @@ data:
       tokens_per_step: 512
       length: 128
     - name: joint
-      tokens: 128000
+      tokens: 102400
       mixture: {text: 5, speech: 4, recognition: 1}
       train: &everything
-        {backbone: 1, embeddings: 6, adaptor: 2, input_rows: 8, output_rows: 8, predictor: 8}
+        {backbone: 0.1, embeddings: 6, adaptor: 2, input_rows: 8, output_rows: 8, predictor: 8}
       warmup: 0.1
       learning_rate: 3.0e-4
       tokens_per_step: 512
       length: 128
     - name: cool down
-      tokens: 76800
+      tokens: 51200
       mixture: {text: 5, speech: 4, recognition: 1}
       train: *everything
       final_residual_weight: 0.1
