@@ -31,7 +31,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 @contextmanager
 def flushing_denormals() -> Iterator[None]:
-    """Take numbers under 1e-38 as 0. A softmax's gradient has many, and Intel CPUs crawl on them."""
+    """Take numbers under 1e-38 as 0. A softmax's gradient has many, and they slow Intel CPUs."""
     torch.set_flush_denormal(True)
     try:
         yield

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 from contextlib import chdir
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -30,8 +31,9 @@ class ParsingOnly(RecipeCLI):
 
 def commands_in(block):
     for line in block.replace("\\\n", " ").splitlines():
-        if found := re.match(r"(?:PYTHONPATH=\. |srun )?stepaudio ([^|>$]*)", line):
-            yield shlex.split(found[1], comments=True)
+        if found := re.match(r"(?:PYTHONPATH=\. |srun )?stepaudio (.*)", line):
+            words = shlex.split(found[1], comments=True)
+            yield list(takewhile(lambda word: word not in ("|", ">", "$resume"), words))
 
 
 @pytest.fixture

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from rapidfuzz.distance import Levenshtein
 from torchmetrics.text import CharErrorRate, SacreBLEUScore, WordErrorRate
 
 from stepaudio.normalizers import English
@@ -45,13 +46,24 @@ def pairs_spelt_alike(
     return [spelt_alike(text, language) for text in written], references
 
 
+def _count_edits(
+    metric: WordErrorRate | CharErrorRate,
+    heard: Iterable[Sequence[str]],
+    said: Iterable[Sequence[str]],
+) -> None:
+    # torchmetrics' own distance is a loop in Python, which takes minutes on a chapter.
+    pairs = list(zip(heard, said, strict=True))
+    metric.errors += sum(Levenshtein.distance(*pair) for pair in pairs)
+    metric.total += sum(len(reference) for _, reference in pairs)
+
+
 class ErrorRate(WordErrorRate):
     """By word, but by character in Chinese, Japanese and Korean."""
 
     def update(
         self, heard: Sequence[str], said: Sequence[str], language: str | None = None
     ) -> None:
-        super().update(*pairs_spelt_alike(heard, said, language))
+        _count_edits(self, *(map(str.split, t) for t in pairs_spelt_alike(heard, said, language)))
 
 
 class CharacterErrorRate(CharErrorRate):
@@ -61,7 +73,7 @@ class CharacterErrorRate(CharErrorRate):
         self, heard: Sequence[str], said: Sequence[str], language: str | None = None
     ) -> None:
         pairs = pairs_spelt_alike(heard, said, language)
-        super().update(*([_SET_APART.sub(r"\1", text) for text in texts] for texts in pairs))
+        _count_edits(self, *([_SET_APART.sub(r"\1", text) for text in texts] for texts in pairs))
 
 
 class Bleu(SacreBLEUScore):

@@ -4,9 +4,10 @@ model:
   init_args:
     rewards: [{name: error_penalty, recogniser: whisper}]
     steps: 100
-    groups: 4
+    groups: 2
     updates: 2
     refills: 1
-    learning_rate: 1.0e-4
-    final_learning_rate: 1.0e-5
+    residual_weight: 0.1
+    learning_rate: 2.0e-4
+    final_learning_rate: 2.0e-5
     warmup: 0.05
