@@ -24,6 +24,7 @@ from scene_check.scores import Figure, share, word_error_rate
 from stepaudio import StepAudio
 from stepaudio.codecs import load_codec
 from stepaudio.data.compose import Library, Options, Scene, Sound
+from stepaudio.data.sources import open_source
 
 CLIPS_PER_REFERENCE = 10
 
@@ -107,8 +108,9 @@ class Check:
 def measure(args: argparse.Namespace) -> dict[str, dict[str, Figure]]:
     real = RealPerformer(load_codec(args.model), np.random.default_rng(args.seed))
     with TemporaryFile() as train_scratch, TemporaryFile() as validation_scratch:
-        train = Library(_manifests(args.data, "train"), train_scratch)
-        validation = Library(_manifests(args.data, "validation"), validation_scratch)
+        train = Library([*map(open_source, _manifests(args.data, "train"))], train_scratch)
+        held = [*map(open_source, _manifests(args.data, "validation"))]
+        validation = Library(held, validation_scratch)
         judges = SpeechJudge(args.judge, train), SoundJudge(train, real)
         check = Check(*judges, validation, args.clips, args.seed)
         figures = {"real": check.of_classifier(real)}

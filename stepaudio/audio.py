@@ -17,7 +17,7 @@ from torch import Tensor
 
 from stepaudio.encoding import Encoder
 from stepaudio.errors import AudioError
-from stepaudio.files import atomic
+from stepaudio.files import atomic, require_creatable
 
 _WRITTEN = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".webm")
 _FORMATS = ", ".join(_WRITTEN)
@@ -104,9 +104,7 @@ def check_writable(path: str | Path) -> None:
         raise AudioError(f"{path} is a folder. Name a file, such as {path / 'out.wav'}.")
     if path.suffix.lower() not in _WRITTEN:
         raise AudioError(f"{path} names no known audio format. End it with one of: {_FORMATS}.")
-    parent = next(parent for parent in path.absolute().parents if parent.exists())
-    if not parent.is_dir():
-        raise AudioError(f"{path} cannot be written: {parent} is not a folder. Check the path.")
+    require_creatable(path, AudioError)
 
 
 def read_audio(
@@ -179,7 +177,7 @@ def _open(path: Path, content: bytes | None) -> Iterator[InputContainer]:
         file = str(path.absolute()) if content is None else BytesIO(content)
         # Bytes may be a playlist, which must not reach other files or hosts.
         options = {} if content is None else {"protocol_whitelist": "none"}
-        with av.open(file, "r", metadata_errors="ignore", container_options=options) as container:
+        with av.open(file, "r", container_options=options) as container:
             if not container.streams.audio:
                 raise AudioError(f"{path} has no audio track. Use a file with sound.")
             yield container

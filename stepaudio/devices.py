@@ -10,11 +10,11 @@ from stepaudio.errors import ConfigError
 
 def choose_device(device: str | torch.device | None = None) -> torch.device:
     """The device asked for; by default CUDA, then MPS, then the CPU."""
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    kinds = [*(kind for kind, found in present.items() if found), "cpu"]
-    if device is not None and str(device).partition(":")[0] not in kinds:
-        raise ConfigError(f"There is no device {str(device)!r} here. Use {' or '.join(kinds)}.")
-    return torch.device(device or kinds[0])
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    present = [*["cuda"] * bool(gpus), *gpus, *["mps"] * torch.backends.mps.is_available(), "cpu"]
+    if device is not None and str(device).removesuffix(":0") not in present:
+        raise ConfigError(f"There is no device {str(device)!r} here. Use {' or '.join(present)}.")
+    return torch.device(device or present[0])
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

@@ -1,6 +1,7 @@
 """Atomic writes and versioned JSON, shared by every stored format."""
 
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -66,6 +67,16 @@ def require_vacant(path: Path, fix: str) -> None:
     """Refuse a destination that already holds something of the user's."""
     if path.is_file() or (path.is_dir() and any(path.iterdir())):
         raise StorageError(f"{path} already exists. {fix}")
+    require_creatable(path)
+
+
+def require_creatable(path: Path, error: type[StepAudioError] = StorageError) -> None:
+    """Refuse a destination whose folder cannot be made or written to, before any slow work."""
+    parent = next(parent for parent in path.absolute().parents if parent.exists())
+    if not parent.is_dir():
+        raise error(f"{path} cannot be written: {parent} is not a folder. Check the path.")
+    if not os.access(parent, os.W_OK):
+        raise error(f"{path} cannot be written: {parent} is read-only. Choose another place.")
 
 
 def write_json(path: Path, content: dict[str, Any], version: int) -> None:

@@ -1,8 +1,10 @@
 """Loading what others published, with their many kinds of failure as one clear line."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import ModelCard, hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
@@ -21,6 +23,33 @@ def loading(what: str) -> Iterator[None]:
         raise StorageError(
             f"Cannot load {what}: {cause} Check the name, the files and the network."
         ) from error
+
+
+def require_published(source: str, what: str) -> None:
+    """Refuse what is neither a folder nor a hub model, without reading weights."""
+    if not Path(source).is_dir():
+        with loading(f"{what} {source!r}"):
+            hf_hub_download(source, "config.json")
+
+
+def load_pretrained(model_class: Any, source: str | Path, what: str, **options: Any) -> Any:
+    """A transformers model, with no random weights in place of missing ones."""
+    with loading(what):
+        model, report = model_class.from_pretrained(source, output_loading_info=True, **options)
+    # Only the pretraining of wav2vec 2.0 and its like uses this vector.
+    if missing := [key for key in report["missing_keys"] if "masked_spec_embed" not in key]:
+        raise StorageError(
+            f"Cannot load {what}: it has no {min(missing)} ({len(missing)} tensors are missing). "
+            f"Give whole, trained weights of a {type(model).__name__}."
+        )
+    return model
+
+
+def architecture_of(model: Any) -> dict[str, Any]:
+    """The config of a transformers model, without the path that it came from."""
+    config = json.loads(model.config.to_json_string(use_diff=False))
+    config.pop("_name_or_path", None)
+    return config
 
 
 def licence_of(source: str, revision: str | None) -> str:

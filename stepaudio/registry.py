@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Collection
 from contextvars import ContextVar
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
@@ -118,6 +119,33 @@ def resolve(base: type[ComponentT], name: str, *, trust_code: bool = True) -> ty
     return found
 
 
+def check(
+    base: type[ComponentT], spec: Spec, context: Collection[str], trust_code: bool = True
+) -> tuple[type[ComponentT], dict[str, Any]]:
+    """The class and options of `spec`, if it suits the arguments named in `context`."""
+    options = {"name": spec} if isinstance(spec, str) else dict(spec)
+    if "name" not in options:
+        raise ConfigError(
+            f"The {base.kind} {spec} has no `name`. Write it as {{name: NAME, option: value}}."
+        )
+    name = options.pop("name")
+    cls = resolve(base, str(name), trust_code=trust_code)
+    signature = _signature(cls)
+    try:
+        signature.bind(**options | dict.fromkeys(context))
+    except TypeError as error:
+        accepted = ", ".join(p for p in signature.parameters if p not in context) or "none"
+        raise ConfigError(f"The {base.kind} {name!r}: {error}. Its options: {accepted}.") from error
+    for option, value in options.items():
+        default = getattr(signature.parameters.get(option), "default", None)
+        if isinstance(default, int | float) and isinstance(value, str | list | dict):
+            raise ConfigError(f"The {base.kind} {name!r}: {option} is {value!r}. Give a number.")
+    if inspect.isabstract(cls):
+        missing = ", ".join(sorted(getattr(cls, "__abstractmethods__", ())))
+        raise ConfigError(f"The {base.kind} {name!r} is abstract. Implement: {missing}.")
+    return cls, options
+
+
 def build(
     base: type[ComponentT],
     spec: Spec,
@@ -130,27 +158,8 @@ def build(
 
     `maker` names a class method to call in place of the constructor, such as `blank`.
     """
-    options = {"name": spec} if isinstance(spec, str) else dict(spec)
-    if "name" not in options:
-        raise ConfigError(
-            f"The {base.kind} {spec} has no `name`. Write it as {{name: NAME, option: value}}."
-        )
-    name = options.pop("name")
     trust_code = trust_code and _trusted.get()
-    cls = resolve(base, str(name), trust_code=trust_code)
-    signature = _signature(cls)
-    try:
-        signature.bind(**options | context)
-    except TypeError as error:
-        accepted = ", ".join(p for p in signature.parameters if p not in context) or "none"
-        raise ConfigError(f"The {base.kind} {name!r}: {error}. Its options: {accepted}.") from error
-    for option, value in options.items():
-        default = getattr(signature.parameters.get(option), "default", None)
-        if isinstance(default, int | float) and isinstance(value, str | list | dict):
-            raise ConfigError(f"The {base.kind} {name!r}: {option} is {value!r}. Give a number.")
-    if inspect.isabstract(cls):
-        missing = ", ".join(sorted(getattr(cls, "__abstractmethods__", ())))
-        raise ConfigError(f"The {base.kind} {name!r} is abstract. Implement: {missing}.")
+    cls, options = check(base, spec, context, trust_code)
     # A component may build parts of its own from its options, and distrust must reach those too.
     token = _trusted.set(trust_code)
     try:

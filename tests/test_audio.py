@@ -165,3 +165,9 @@ def test_level_lowers_the_gain_rather_than_clip():
 def test_level_refuses_unusable_audio(samples, cause):
     with pytest.raises(AudioError, match=cause):
         level(torch.tensor(samples), RATE)
+
+
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    Audio(torch.ones(800) / 2, 8000, generated=True).save(path := tmp_path / "tagged.wav")
+    path.write_bytes(path.read_bytes().replace(b"generated", b"g\xe9n\xe9rated"))
+    assert len(read_audio(path, 8000)) == 800

@@ -8,7 +8,7 @@ import torch
 from stepaudio.audio import Audio, read_audio
 from stepaudio.cli import main
 from stepaudio.data.compose import Options, compose
-from stepaudio.data.manifest import Manifest
+from stepaudio.data.sources import open_source
 from stepaudio.errors import ConfigError, DataError, StorageError
 from stepaudio.prompt import Cue, Prompt, Role, Speaker, Words
 
@@ -51,7 +51,7 @@ def scenes(source, tmp_path_factory):
 
 
 def records(manifest):
-    return [record for _, record in Manifest(manifest)]
+    return [entry.record for entry in open_source(manifest)]
 
 
 def spectra(path):

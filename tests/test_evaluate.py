@@ -12,7 +12,8 @@ from judging import judge_server, said
 from stepaudio import Audio, StepAudio
 from stepaudio.model import load_model, save_model
 from stepaudio.tokenizer import TextTokenizer
-from stepaudio.workflows.ablation import PAPER_ARMS, verdict
+from stepaudio.workflows.ablation import PAPER_ARMS
+from stepaudio.workflows.ablation_report import verdict
 from stepaudio.workflows.evaluation import Evaluation, Materials, Panel
 from stepaudio.workflows.recipes import find_recipe
 

@@ -349,3 +349,21 @@ def test_inference_loads_in_a_new_process_without_lightning(tiny_run):
         "assert 'lightning' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_long_job_that_has_left_does_not_keep_the_batch_small(model, monkeypatch, busy):
+    monkeypatch.setattr("stepaudio.generation.workspace.CACHED_POSITIONS", 1024)
+    loop = DecodeLoop(AudioSteps(for_decoding(model, "float32")), 8)
+
+    def submit(text, steps):
+        prompt = model.layout.speak(Prompt.literal(text))
+        return loop.submit(Request(prompt, Sampling(), 0, steps, steps))
+
+    long = submit("la " * 100, 2)
+    if busy:
+        submit("do", 5)
+    loop.wait(long)
+    jobs = [submit("do", 6) for _ in range(8)]
+    loop.wait(jobs[0], 1)
+    assert all(job.outputs for job in jobs)

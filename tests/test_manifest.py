@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from stepaudio.data.manifest import FIELDS, Manifest, Record, Skipped
+from stepaudio.data.lines import Skipped
+from stepaudio.data.manifest import FIELDS, Record
+from stepaudio.data.sources import open_source
 from stepaudio.errors import DataError
 
 
@@ -11,7 +13,11 @@ def read(tmp_path):
     def read(text, encoding="utf-8"):
         path = tmp_path / "manifest.jsonl"
         path.write_bytes(text.encode(encoding))
-        return list(Manifest(path))
+        for name in ("a", "b", "the audio", "the reference", "clips/b.wav"):
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).touch()
+        items = open_source(path)
+        return [item if isinstance(item, Skipped) else (item.line, item.record) for item in items]
 
     return read
 

@@ -8,6 +8,7 @@ import torch
 from stepaudio.audio import Audio
 from stepaudio.data.compose import Library, Options
 from stepaudio.data.manifest import Record
+from stepaudio.data.sources import open_source
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +24,9 @@ def test_every_case_says_words_that_training_excludes(tmp_path):
     records.append(Record("a.wav", caption="a beep"))
     (tmp_path / "clips.jsonl").write_text("\n".join(record.to_json() for record in records))
     with TemporaryFile() as scratch:
-        cases = Cases(Library([tmp_path / "clips.jsonl"], scratch), np.random.default_rng(0))
+        cases = Cases(
+            Library([open_source(tmp_path / "clips.jsonl")], scratch), np.random.default_rng(0)
+        )
     strings, dialogues, cues = cases.strings(160), cases.dialogues(20), cases.cues(20)
 
     training = Options(exclude=map(" ".join, held_out()))

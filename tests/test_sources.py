@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stepaudio.audio import Audio
-from stepaudio.data.manifest import Record, Skipped
+from stepaudio.data.lines import Skipped
+from stepaudio.data.manifest import Record
 from stepaudio.data.prepare import prepare
 from stepaudio.data.sources import Columns, open_source
 from stepaudio.errors import ConfigError, DataError

@@ -1,6 +1,5 @@
 """Any causal language model of the transformers library."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from transformers.initialization import no_init_weights
 from stepaudio.backbones.base import Backbone
 from stepaudio.backbones.llama import LlamaDecoder, use_lean_norms
 from stepaudio.errors import ConfigError
-from stepaudio.hub import licence_of, loading
+from stepaudio.hub import architecture_of, licence_of, load_pretrained, loading
 from stepaudio.layers import Attention, PackedAttention
 from stepaudio.layers.attention import Scoring, Unpacker
 from stepaudio.tokenizer import TextTokenizer
@@ -61,10 +60,14 @@ class TransformersBackbone(Backbone):
         self._source = (pretrained, revision)
         self.lm: Any
         if pretrained is not None and architecture is None:
-            with loading(f"the language model {pretrained!r}"):
-                self.lm = AutoModelForCausalLM.from_pretrained(
-                    pretrained, revision=revision, dtype=torch.float32, use_safetensors=True
-                )
+            self.lm = load_pretrained(
+                AutoModelForCausalLM,
+                pretrained,
+                f"the language model {pretrained!r}",
+                revision=revision,
+                dtype=torch.float32,
+                use_safetensors=True,
+            )
             self.licence = licence_of(pretrained, revision)
             # Models get shared, so they keep no path of this machine.
             self.origin = None if Path(pretrained).is_dir() else pretrained
@@ -73,7 +76,10 @@ class TransformersBackbone(Backbone):
                 config = AutoConfig.for_model(**architecture)
                 self.lm = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
         else:
-            raise ConfigError("Give the backbone one of `pretrained` and `architecture`.")
+            raise ConfigError(
+                "Give the backbone one of `pretrained` and `architecture`. To replace a recipe's "
+                "architecture, write --model.backbone '{name: transformers, pretrained: NAME}'."
+            )
         self._text_config = self.lm.config.get_text_config()
         self.text_size, self.width = self.lm.get_output_embeddings().weight.shape
         limit = getattr(self._text_config, "max_position_embeddings", None)
@@ -82,9 +88,7 @@ class TransformersBackbone(Backbone):
         self.train()
 
     def config(self) -> dict[str, Any]:
-        architecture = json.loads(self.lm.config.to_json_string(use_diff=False))
-        architecture.pop("_name_or_path", None)
-        return {"architecture": architecture}
+        return {"architecture": architecture_of(self.lm)}
 
     @classmethod
     def blank(cls, **options: Any) -> "TransformersBackbone":

@@ -2,7 +2,9 @@
 
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
+from typing import Any
 
+from stepaudio.cli.columns import add_column_options, take_columns
 from stepaudio.files import expecting_utf8
 
 
@@ -32,6 +34,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--exclude", type=Path, metavar="FILE", help="words that no scene may say, a string a line"
     )
+    add_column_options(parser)
 
 
 def compose(
@@ -42,13 +45,14 @@ def compose(
     weights: list[tuple[str, float]] | None,
     cue_seconds: tuple[float, float],
     exclude: Path | None,
+    **reading: Any,
 ) -> None:
     with expecting_utf8(str(exclude)):
         excluded = exclude.read_text("utf-8-sig").splitlines() if exclude else []
     from stepaudio.data.compose import Options, compose
 
     options = Options(dict(weights) if weights else None, cue_seconds, excluded)
-    print(compose(sources, out, scenes, seed, options))
+    print(compose(sources, out, scenes, seed, options, take_columns(reading)))
 
 
 def _weight(text: str) -> tuple[str, float]:

@@ -91,19 +91,30 @@ def ablate(
     out: Path, train: list[str], replay: str, recipes: list[str] | None, seeds: int, **options: Any
 ) -> None:
     limit_kernel_cache()
-    from stepaudio.workflows import ablation, pages
+    from stepaudio.data.store import TokenStore
+    from stepaudio.data.text import require_text_files
+    from stepaudio.devices import choose_device
+    from stepaudio.workflows import ablation, ablation_report, pages
 
+    require_text_files([Path(replay)])
+    for store in train:
+        TokenStore(store)
     fit_options = [*(f"--data.train={store}" for store in train), f"--data.text={replay}"]
     settings = {name: str(value) for name, value in options.items() if value is not None}
     # A judge's address may hold a secret.
     settings |= {
         name: sha256(settings[name].encode()).hexdigest() for name in JUDGES & settings.keys()
     }
+    if options["device"]:
+        device = choose_device(options["device"])
+        fit_options.append(f"--trainer.accelerator={device.type}")
+        fit_options += [f"--trainer.devices=[{device.index}]"] * bool(device.index)
+    fit_options += ["--data.trust_code=true", "--model.trust_code=true"] * options["trust_code"]
     evaluation = _evaluation(baselines=False, **options)
     arms = ablation.ablate(
         evaluation, out, fit_options, recipes or ablation.PAPER_ARMS, seeds, settings
     )
-    print(pages.columns(ablation.rows_of(arms)))
+    print(pages.columns(ablation_report.rows_of(arms)))
     print(f"Wrote {out / 'report.html'}")
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from tqdm.auto import tqdm
 
@@ -14,7 +14,7 @@ from stepaudio.encoding import Encoder
 from stepaudio.errors import AudioError, ConfigError
 from stepaudio.files import require_vacant
 from stepaudio.generation import StepAudio, read_aloud
-from stepaudio.generation.requests import fresh_seed
+from stepaudio.generation.requests import Options, check_options, fresh_seed
 from stepaudio.prompt import Prompt
 
 PROMPTS_AT_ONCE = 128
@@ -39,6 +39,7 @@ def generate(
     book = None if text_file is None else read_text(text_file)
     parsed = [] if prompts is None else list(read_prompts(prompts))
     parsed += [] if prompt is None else [Prompt.parse(prompt)]
+    check_options(cast(Options, options))
     voices = _name_voices(voice, voice_text)
     _check_destination(out, batch=prompts is not None, streams=prompt is not None)
     if speaker is not None and book is None:
@@ -100,13 +101,16 @@ def _write_one(chunks: Iterator[Audio], path: Path) -> None:
 def _write_batch(
     model: StepAudio, prompts: list[Prompt], folder: Path, seed: int, options: dict[str, Any]
 ) -> None:
-    with tqdm(desc="Generating", total=len(prompts), unit="clip", delay=3) as progress:
+    # A prompt that the model refuses must stop the batch before any file is written.
+    for prompt in prompts:
+        model.sound_request(prompt, **options | {"continue_from": None})
+    with tqdm(desc="Generating", total=len(prompts), unit="clip") as progress:
         for start in range(0, len(prompts), PROMPTS_AT_ONCE):
-            part = prompts[start : start + PROMPTS_AT_ONCE]
-            takes = model.generate(part, seed=seed + start, **options)
-            for number, audio in enumerate(takes, start + 1):
-                _save(audio, folder / f"{number:05}.wav")
-            progress.update(len(part))
+            part = enumerate(prompts[start : start + PROMPTS_AT_ONCE], start)
+            requests = (model.sound_request(p, seed=seed + n, **options) for n, p in part)
+            for number, job in enumerate([*map(model.loop.submit, requests)], start + 1):
+                _save(model.sound_of(job), folder / f"{number:05}.wav")
+                progress.update()
 
 
 def _pipe(chunks: Iterator[Audio], sample_rate: int) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from stepaudio.codecs.base import FORMAT_VERSION, INFO_FILE, Codec
 from stepaudio.errors import CodecMismatchError, StorageError
 from stepaudio.files import read_json
-from stepaudio.registry import build, installed, resolve
+from stepaudio.registry import Spec, build, installed, resolve
 
 
 def load_codec(source: str | Path, *, trust_code: bool = False) -> Codec:
@@ -16,18 +16,29 @@ def load_codec(source: str | Path, *, trust_code: bool = False) -> Codec:
     `NAME:WEIGHTS`, as in `dac:24khz`, gives a codec its option `pretrained`.
     `trust_code` lets a folder name a class whose module is not imported yet.
     """
+    found = _find(source)
+    return _load_folder(found, trust_code) if isinstance(found, Path) else build(Codec, found)
+
+
+def require_codec(source: str | Path) -> None:
+    """Refuse what names no codec, without loading its weights."""
+    if isinstance(found := _find(source), Path):
+        read_json(found / INFO_FILE, "codec", FORMAT_VERSION)
+    elif isinstance(found, str) and found not in installed(Codec.kind):
+        resolve(Codec, found)
+
+
+def _find(source: str | Path) -> Spec | Path:
     folder = Path(source).expanduser()
     # A folder that happens to be called `mimi` must not change what the name means.
     if isinstance(source, str) and source in installed(Codec.kind):
-        return build(Codec, source)
+        return source
     name, _, weights = str(source).partition(":")
     if weights and name in installed(Codec.kind) and not folder.exists():
-        return build(Codec, {"name": name, "pretrained": weights})
+        return {"name": name, "pretrained": weights}
     if not folder.exists() and all(part.isidentifier() for part in str(source).split(".")):
-        return build(Codec, str(source))
-    if (folder / "codec").is_dir():
-        folder /= "codec"
-    return _load_folder(folder, trust_code)
+        return str(source)
+    return folder / "codec" if (folder / "codec").is_dir() else folder
 
 
 def _load_folder(folder: Path, trust_code: bool) -> Codec:

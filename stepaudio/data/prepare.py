@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -13,7 +13,9 @@ import torch
 from tqdm import tqdm
 
 from stepaudio.codecs import Codec, load_codec
-from stepaudio.data.manifest import Skipped
+from stepaudio.codecs.loading import require_codec
+from stepaudio.data.batching import batched_by
+from stepaudio.data.lines import Skipped
 from stepaudio.data.preparation.destination import begin, claim, stored_entries
 from stepaudio.data.preparation.encoder import Encoder, Outcome, Treatment
 from stepaudio.data.preparation.journal import Journal, key_of
@@ -24,6 +26,7 @@ from stepaudio.data.sources import Columns, Entry, Source, open_source
 from stepaudio.data.store import JOURNAL_FILE, TokenStore, extend_store
 from stepaudio.devices import choose_device
 from stepaudio.errors import ConfigError
+from stepaudio.hub import require_published
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +66,10 @@ def prepare(
     corpus = open_source(source, columns, folder_labels=not transcribe)
     out, device = Path(out), choose_device(device)
     treatment = Treatment(max_seconds, transcribe, copies)
+    if not isinstance(codec, Codec):
+        require_codec(codec)
+    if transcribe:
+        require_published(transcribe, "the recogniser")
     with claim(out):
         earlier = TokenStore(out) if (out / "info.json").is_file() else None
         stored = stored_entries(earlier) if earlier else Counter()
@@ -75,7 +82,7 @@ def prepare(
             tqdm(desc="Encoding", total=total, smoothing=0) as progress,
         ):
             run = _Run(corpus, treatment, journal, total, progress)
-            batches = _batches(run.pending(stored))
+            batches = batched_by(run.pending(stored), _rough_bytes, _BATCH_BYTES, _BATCH_ENTRIES)
             results: Iterator[list[Outcome]]
             if workers == 1:
                 results = map(Encoder(codec.to(device), treatment), batches)
@@ -142,18 +149,6 @@ class _Run:
         logger.warning("Skipped %s", item)
         self.bad.append(item)
         require_mostly_good(self.source, self.bad, self.total)
-
-
-def _batches(pending: Iterable[Entry]) -> Iterator[list[Entry]]:
-    batch, size = [], 0
-    for entry in pending:
-        batch.append(entry)
-        size += _rough_bytes(entry)
-        if len(batch) >= _BATCH_ENTRIES or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def _rough_bytes(entry: Entry) -> int:

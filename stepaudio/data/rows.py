@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stepaudio.data.manifest import Skipped, json_rows, to_row
+from stepaudio.data.lines import Skipped, json_rows, to_row
 from stepaudio.data.sources import tables
 from stepaudio.data.sources.entry import Row
 from stepaudio.errors import DataError, StepAudioError

@@ -1,14 +1,17 @@
 """A few clips from all over a source, for measuring on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
+from tqdm.auto import tqdm
+
 from stepaudio.audio import Audio
+from stepaudio.data.lines import Skipped
 from stepaudio.data.manifest import Record
-from stepaudio.data.sources import Columns, open_source
+from stepaudio.data.sources import Columns, Entry, open_source
 from stepaudio.data.waveforms import levelled_clips
 from stepaudio.errors import DataError
 
@@ -34,9 +37,12 @@ def sample_recordings(
 ) -> list[Recording]:
     """Up to `limit` levelled clips. A long recording gives several pieces."""
     opened = open_source(source, columns)
-    wanted = set(spread(range(sum(1 for _ in opened)), limit))
-    entries = (entry for number, entry in enumerate(opened) if number in wanted)
+    wanted = set(spread(range(opened.count()), limit))
+    entries: Iterable[Entry | Skipped] = (
+        entry for number, entry in enumerate(opened) if number in wanted
+    )
     chosen = []
+    entries = tqdm(entries, f"Reading {opened.path.name}", len(wanted), delay=2)
     for entry, group in groupby(levelled_clips(entries, READ_RATE), lambda found: found[0]):
         pieces = [(w, whole) for _, w, whole in group if len(w) >= SHORTEST_SECONDS * READ_RATE]
         for waveform, is_whole in spread(pieces, limit // len(wanted)):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -14,7 +14,9 @@ import torch
 from torch import Tensor
 
 from stepaudio.codecs import Codec
-from stepaudio.data.manifest import FIELDS, Record, Skipped
+from stepaudio.data.batching import batched_by
+from stepaudio.data.lines import Skipped
+from stepaudio.data.manifest import FIELDS, Record
 from stepaudio.data.shard import Clip, Shard, write_shard
 from stepaudio.errors import CodecMismatchError, DataError, StorageError
 from stepaudio.files import atomic, read_json, write_json
@@ -62,7 +64,7 @@ class TokenStore:
         return self._starts[-1]
 
     def __reduce__(self) -> tuple[type[Self], tuple[Path]]:
-        # Loader workers get the path, not a copy of every column.
+        # Another process gets the path, not a copy of every column.
         return type(self), (self.path,)
 
     def require_codec(self, codec: Codec, model: str) -> None:
@@ -169,7 +171,7 @@ def extend_store(folder: Path, codec: Codec, items: Iterable[Clip | Skipped]) ->
         shards = read_json(folder / "info.json", "token store", FORMAT_VERSION)["shards"]
     skipped = 0
     with atomic(folder / "skipped.jsonl") as draft, draft.open("w") as skipped_lines:
-        for group in _shard_sized(items):
+        for group in batched_by(items, _frames_of, SHARD_FRAMES, SHARD_RECORDS):
             for item in group:
                 if isinstance(item, Skipped):
                     print(json.dumps(vars(item)), file=skipped_lines)
@@ -199,13 +201,5 @@ def extend_store(folder: Path, codec: Codec, items: Iterable[Clip | Skipped]) ->
     return info
 
 
-def _shard_sized(items: Iterable[Clip | Skipped]) -> Iterator[list[Clip | Skipped]]:
-    group: list[Clip | Skipped] = []
-    frames = 0
-    for item in items:
-        group.append(item)
-        frames += item.frames if isinstance(item, Clip) else 0
-        if frames >= SHARD_FRAMES or len(group) >= SHARD_RECORDS:
-            yield group
-            group, frames = [], 0
-    yield group
+def _frames_of(item: Clip | Skipped) -> int:
+    return item.frames if isinstance(item, Clip) else 0

@@ -2,13 +2,14 @@
 
 import hashlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, chain
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
+from stepaudio.data.batching import batched_by
 from stepaudio.data.documents import read_documents
 from stepaudio.errors import DataError, StorageError
 from stepaudio.files import write_once
@@ -22,7 +23,7 @@ _TOKEN, _BORDER = np.dtype("<i4"), np.dtype("<i8")
 def require_text_files(paths: Sequence[Path]) -> None:
     for path in paths:
         if not path.is_file():
-            raise DataError(f"There is no text file at {path}. Check --data.text.")
+            raise DataError(f"There is no text file at {path}. Check the path.")
 
 
 class TextCorpus:
@@ -84,7 +85,7 @@ def _tokenise(source: Path, tokenizer: TextTokenizer, folder: Path) -> None:
         tqdm(desc=f"Tokenising {source.name}", unit=" tokens", unit_scale=True, delay=2) as bar,
     ):
         borders.write(np.zeros(1, _BORDER).data)
-        for block in _blocks(read_documents(source)):
+        for block in batched_by(read_documents(source), len, _CHARACTERS_AT_ONCE):
             documents = [[*ids, tokenizer.end] for ids in tokenizer.encode_all(block)]
             ids = np.fromiter(chain.from_iterable(documents), _TOKEN)
             tokens.write(ids.data)
@@ -93,15 +94,3 @@ def _tokenise(source: Path, tokenizer: TextTokenizer, folder: Path) -> None:
             bar.update(len(ids))
     if not total:
         raise DataError(f"{source} holds no text. Give another file.")
-
-
-def _blocks(documents: Iterable[str]) -> Iterator[list[str]]:
-    block, characters = [], 0
-    for document in documents:
-        block.append(document)
-        characters += len(document)
-        if characters >= _CHARACTERS_AT_ONCE:
-            yield block
-            block, characters = [], 0
-    if block:
-        yield block

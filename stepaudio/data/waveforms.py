@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from stepaudio.audio import Audio, is_silent, level
-from stepaudio.data.manifest import Skipped
+from stepaudio.data.lines import Skipped
 from stepaudio.data.preparation.pauses import cut_at_pauses
 from stepaudio.data.sources import Entry, Source
 from stepaudio.errors import AudioError, DataError
@@ -99,7 +99,7 @@ class Waveforms:
 def _digest(source: Source, settings: object) -> str:
     """Of the records and their files' sizes and times, so an edited source is read again."""
     digest = hashlib.sha256(repr(settings).encode())
-    for entry in source:
+    for entry in tqdm(source, f"Checking {source.path.name}", unit=" records", delay=2):
         if isinstance(entry, Entry):
             record = entry.record
             status = entry.path.stat() if entry.content is None else None

@@ -78,7 +78,7 @@ class StepAudio:
         max_batch: int = 32,
         trust_code: bool = False,
     ) -> Self:
-        """Load a model folder, a hub repository, or the bundled `starter`.
+        """Load a model folder, or a hub repository.
 
         `precision` is `auto`, `float32`, `bfloat16` or `int8`. `trust_code` allows the import of
         classes that the folder names, and that are neither installed plugins nor imported.
@@ -175,7 +175,7 @@ class StepAudio:
         now = replace(now, text=text)
         script = self.layout.converse([*past, now])
         (job,) = self.loop.run([self._requests.for_example(script, seed, len(text), settings)])
-        return Reply(text, self.sound_of(job), replace(now, said=torch.tensor(job.outputs)[:, 1:]))
+        return Reply(text, self.sound_of(job), replace(now, said=job.codes))
 
     def complete(
         self,

@@ -64,6 +64,11 @@ class Job:
     def may_end(self) -> bool:
         return len(self.outputs) >= self.request.min_steps
 
+    @property
+    def codes(self) -> Tensor:
+        """The frames of an audio job so far: [frames, codebooks]."""
+        return torch.tensor(self.outputs)[:, 1:]
+
     def recent_codes(self) -> Tensor | None:
         """The frames that follow the prompt when the job enters the batch, or enters again."""
         parts = [] if self.request.lead is None else [self.request.lead]

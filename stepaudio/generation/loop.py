@@ -55,6 +55,7 @@ class DecodeLoop:
         self._device = self._space.device
         self._waiting: deque[Job] = deque()
         self._rows: list[_Row] = []
+        self._draining = False
         self._lock = Lock()
         self.refresh(steps)
 
@@ -136,13 +137,17 @@ class DecodeLoop:
 
     def _admit(self) -> list[Example]:
         joined: list[_Row] = []
-        while self._waiting:
+        self._draining &= bool(self._rows)
+        while self._waiting and not self._draining:
             job = self._waiting[0]
             if not job.done and len(self._rows) + len(joined) >= self.max_batch:
                 break
             rows = [] if job.done else self._rows_for(job)
-            if rows and not self._has_room([*self._rows, *joined, *rows]):
-                if self._rows or joined:
+            if rows and not self._has_room(together := [*self._rows, *joined, *rows]):
+                is_stale = self._has_room(together, emptied=True)
+                if self._rows or (joined and not is_stale):
+                    # Otherwise a long job that has left would keep the batch small for good.
+                    self._draining = is_stale
                     break
                 self._space.empty()
             self._waiting.popleft()
@@ -153,9 +158,9 @@ class DecodeLoop:
             self._space.reserve(len(self._rows), max(len(row.prompt) for row in joined))
         return [row.prompt for row in joined]
 
-    def _has_room(self, rows: list[_Row]) -> bool:
+    def _has_room(self, rows: list[_Row], emptied: bool = False) -> bool:
         longest = max(row.longest for row in rows)
-        return len(rows) <= self.max_batch and self._space.has_room(len(rows), longest)
+        return len(rows) <= self.max_batch and self._space.has_room(len(rows), longest, emptied)
 
     def _rows_for(self, job: Job) -> list[_Row]:
         codes, rows = job.recent_codes(), []

@@ -1,7 +1,5 @@
 """Making the copy of a model that decoding runs: folded, cast, and on the fastest kernels."""
 
-from copy import deepcopy
-from itertools import chain
 from typing import Literal, get_args
 
 import torch
@@ -12,6 +10,7 @@ from stepaudio.devices import has_fast_bfloat16
 from stepaudio.errors import ConfigError
 from stepaudio.generation.kernels import use_cpu_kernels
 from stepaudio.model import Model
+from stepaudio.model.weights import copy_with
 
 Precision = Literal["auto", "float32", "bfloat16", "int8"]
 
@@ -35,9 +34,7 @@ def for_decoding(
 ) -> Model:
     """Return a copy that can only decode. `model` is left as it is."""
     # The copy starts out sharing every tensor's storage, and never writes to one.
-    shared: dict[int, object] = {id(p): nn.Parameter(p.detach()) for p in model.parameters()}
-    shared |= {id(kept): kept for kept in chain(model.buffers(), [model.layout])}
-    return into_decoder(deepcopy(model, shared), precision, device)
+    return into_decoder(copy_with(model, lambda _, tensor: tensor), precision, device)
 
 
 @torch.no_grad()

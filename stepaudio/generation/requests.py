@@ -11,6 +11,7 @@ from stepaudio.errors import ConfigError, PromptError
 from stepaudio.generation.clips import Clip, Clips
 from stepaudio.generation.jobs import Request
 from stepaudio.generation.voice import Voice
+from stepaudio.layers import Sampling
 from stepaudio.layouts import Example, Layout, Reference
 from stepaudio.model import Profile
 from stepaudio.prompt import Cue, Prompt, Speaker
@@ -55,6 +56,32 @@ def require_known(given: Mapping[str, object], kind: type) -> None:
         raise TypeError(f"Unknown options {sorted(unknown)}. Use {[*kind.__annotations__]}.")
 
 
+def check_options(options: Options) -> None:
+    """Refuse what no model would take."""
+    require_known(options, Options)
+    _limits(options, 0)
+    _sampling(Sampling(), options)
+    if (guidance := options.get("guidance")) is not None and not 0 <= guidance <= 20:
+        raise ConfigError(f"guidance is {guidance}. Give 0 to 20; 1 is no guidance.")
+
+
+def _limits(settings: Settings, spoken_characters: int) -> tuple[float, float]:
+    shortest, longest = settings.get("min_seconds") or 0, settings.get("max_seconds")
+    if longest is None:
+        longest = usual_limit(shortest, spoken_characters)
+    if not (0 <= shortest <= longest <= LONGEST_SECONDS and longest > 0):
+        raise ConfigError(
+            f"min_seconds is {shortest} and max_seconds {longest}. Give 0 ≤ min_seconds ≤ "
+            f"max_seconds ≤ {LONGEST_SECONDS}, with max_seconds above 0."
+        )
+    return shortest, longest
+
+
+def _sampling(defaults: Sampling, settings: Settings) -> Sampling:
+    given: dict = {name: settings.get(name) for name in vars(defaults)}
+    return replace(defaults, **{name: value for name, value in given.items() if value is not None})
+
+
 class Requests:
     def __init__(self, layout: Layout, profile: Profile, clips: Clips) -> None:
         self._layout, self._profile, self._clips = layout, profile, clips
@@ -62,7 +89,7 @@ class Requests:
     def for_prompts(
         self, prompts: Sequence[str | Prompt], seed: int | Sequence[int] | None, options: Options
     ) -> list[Request]:
-        require_known(options, Options)
+        check_options(options)
         seed = fresh_seed() if seed is None else seed
         seeds = seed if isinstance(seed, Sequence) else range(seed, seed + len(prompts))
         if len(seeds) != len(prompts):
@@ -96,27 +123,16 @@ class Requests:
 
     def for_example(self, example: Example, seed: int, said: int, settings: Settings) -> Request:
         """A request for the audio after `example`, in which `said` characters are spoken."""
-        shortest, longest = settings.get("min_seconds") or 0, settings.get("max_seconds")
-        if longest is None:
-            longest = usual_limit(shortest, said)
-        if not (0 <= shortest <= longest <= LONGEST_SECONDS and longest > 0):
-            raise ConfigError(
-                f"min_seconds is {shortest} and max_seconds {longest}. Give 0 ≤ min_seconds ≤ "
-                f"max_seconds ≤ {LONGEST_SECONDS}, with max_seconds above 0."
-            )
+        shortest, longest = _limits(settings, said)
         rate = self._clips.codec.frame_rate
         max_steps = max(math.floor(round(longest * rate, 6)), 1)
         min_steps = min(max(math.ceil(round(shortest * rate, 6)), 1), max_steps)
-        sampling = self._profile.sampling
-        given = {name: settings.get(name) for name in vars(sampling)}
-        chosen: dict = {name: value for name, value in given.items() if value is not None}
-        return Request(example, replace(sampling, **chosen), seed, max_steps, min_steps)
+        sampling = _sampling(self._profile.sampling, settings)
+        return Request(example, sampling, seed, max_steps, min_steps)
 
     def _guidance(self, guidance: float | None) -> tuple[float, Example | None]:
         if guidance is None or guidance == 1:
             return 1.0, None
-        if not 0 <= guidance <= 20:
-            raise ConfigError(f"guidance is {guidance}. Give 0 to 20; 1 is no guidance.")
         self._profile.require("guidance")
         return guidance, self._layout.speak(Prompt())
 

@@ -1,12 +1,13 @@
 """From a job's frames to chunks of sound."""
 
 from collections.abc import Iterator
-from itertools import chain, repeat
+from itertools import chain, count
 
 import torch
 
 from stepaudio.audio import Audio
 from stepaudio.codecs import Codec
+from stepaudio.codecs.streams import ReplayStream
 from stepaudio.generation.jobs import Job
 from stepaudio.generation.loop import DecodeLoop
 
@@ -22,7 +23,9 @@ class Take:
         self.finished = False
         self._rate = codec.sample_rate
         self._decoder = codec.stream()
-        self._sizes = chain(CHUNK_FRAMES, repeat(CHUNK_FRAMES[-1]))
+        # A stream that decodes its whole past again would make a long clip's cost quadratic.
+        growth = 1.5 if isinstance(self._decoder, ReplayStream) else 1
+        self._sizes = chain(CHUNK_FRAMES, (round(CHUNK_FRAMES[-1] * growth**n) for n in count(1)))
         self._done, self._next = 0, next(self._sizes)
         self._silent = 0
         if (lead := job.request.lead) is not None:

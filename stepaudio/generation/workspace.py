@@ -36,10 +36,11 @@ class Workspace:
         self.cache = Cache(0, 0, self.device)
         self._capture_graphs()
 
-    def has_room(self, rows: int, length: int) -> bool:
+    def has_room(self, rows: int, length: int, emptied: bool = False) -> bool:
         """Every row of the cache is as long as the longest, so a long job gets less company."""
-        capacity = max(self.cache.capacity, _room_for(length))
-        return max(self.cache.rows, _power_of_two(rows)) * capacity <= CACHED_POSITIONS
+        held_rows, held_length = (0, 0) if emptied else (self.cache.rows, self.cache.capacity)
+        capacity = max(held_length, _room_for(length))
+        return max(held_rows, _power_of_two(rows)) * capacity <= CACHED_POSITIONS
 
     def reserve(self, rows: int, length: int) -> None:
         rows, capacity = _power_of_two(rows), _room_for(length)

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from stepaudio.audio import Audio
 from stepaudio.devices import choose_device, has_fast_bfloat16
-from stepaudio.hub import loading
+from stepaudio.hub import load_pretrained, loading
 
 
 class Pretrained:
@@ -23,9 +23,10 @@ class Pretrained:
     ) -> None:
         self.device = choose_device(device)
         self.dtype = torch.bfloat16 if narrow and has_fast_bfloat16(self.device) else torch.float32
-        with loading(f"the judge {pretrained!r}"):
+        with loading(what := f"the judge {pretrained!r}"):
             self.processor = processor_class.from_pretrained(pretrained)
-            self.model = model_class.from_pretrained(pretrained, dtype=self.dtype).to(self.device)
+        self.model = load_pretrained(model_class, pretrained, what, dtype=self.dtype)
+        self.model.to(self.device)
 
     def features(self, clips: list[Audio], margin: float = 0.0, **options: Any) -> Any:
         """The model's inputs, with `margin` seconds of silence around each clip."""

@@ -48,7 +48,7 @@ class Whisper(Recogniser):
             # A whole batch's activations would not fit the cache.
             encoder = own.model.get_encoder()
             states = [encoder(one).last_hidden_state for one in inputs.input_features.split(1)]
-            inputs = {"encoder_outputs": BaseModelOutput(torch.cat(states))}  # type: ignore[arg-type]
+            inputs = {"encoder_outputs": BaseModelOutput(torch.cat(states))}
         ids = own.model.generate(
             **inputs,
             **self._hints(language),

@@ -33,15 +33,20 @@ class Arena(Metric):
         table[self.systems.index(preferred), self.systems.index(other)] += votes
 
     def compute(self) -> dict[str, Tensor]:
-        tied = self.ties + self.ties.T
-        wins, ties, losses = self.wins.sum(1), tied.sum(1), self.wins.sum(0)
-        return {
-            "wins": wins,
-            "ties": ties,
-            "losses": losses,
-            "win_rate": wins / (wins + ties + losses),
-            "elo": MEAN_ELO + ELO_PER_NAT * _strengths((self.wins + tied / 2).cpu().double()),
-        }
+        return standings_of(self.wins, self.ties)
+
+
+def standings_of(won: Tensor, tied: Tensor) -> dict[str, Tensor]:
+    """`Arena`'s figures, from counts of votes [preferred, other]."""
+    tied = tied + tied.T
+    wins, ties, losses = won.sum(1), tied.sum(1), won.sum(0)
+    return {
+        "wins": wins,
+        "ties": ties,
+        "losses": losses,
+        "win_rate": wins / (wins + ties + losses),
+        "elo": MEAN_ELO + ELO_PER_NAT * _strengths((won + tied / 2).cpu().double()),
+    }
 
 
 def _strengths(points: Tensor) -> Tensor:

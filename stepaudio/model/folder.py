@@ -22,7 +22,6 @@ from stepaudio.model.weights import load_weights
 from stepaudio.tokenizer import TextTokenizer
 
 FORMAT_VERSION = 2
-STARTER = Path(__file__).parent / "starter"
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 
 
@@ -104,11 +103,11 @@ def _read_description(folder: Path) -> tuple[dict[str, Any], TextTokenizer]:
 
 
 def find_model(source: str | Path) -> Path:
-    """The folder at `source`, the bundled model of that name, or a download from the hub."""
+    """The folder at `source`, or a download from the hub."""
     path = Path(source)
-    if source == STARTER.name and not (path / CONFIG).exists():
-        return STARTER
-    if isinstance(source, Path) or len(path.parts) != 2 or path.parent.exists():
+    # A mistyped `run/model` must not load whatever a stranger has put on the hub under that name.
+    is_local = len(path.parts) != 2 or path.name == "model" or path.parent.exists()
+    if isinstance(source, Path) or is_local:
         return path
     try:
         validate_repo_id(source)

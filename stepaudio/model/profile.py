@@ -46,6 +46,7 @@ class Profile:
         for text, count in Counter(filter(None, seen)).most_common(MOST_NOTED):
             if count >= FEWEST_REPEATS and len(text) <= LONGEST_NOTED and text not in known:
                 known.append(text)
+        del known[MOST_NOTED:]
 
     def can(self, skill: str) -> bool:
         return self.skills is None or skill in self.skills

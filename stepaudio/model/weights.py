@@ -1,9 +1,12 @@
-"""Reading a model's weights, with no more than one tensor in memory twice."""
+"""Giving a model its weights, with no more than one tensor in memory twice."""
 
+from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 
 import torch
 from safetensors import safe_open
+from torch import Tensor, nn
 
 from stepaudio.model.network import Model
 
@@ -29,3 +32,11 @@ def load_weights(model: Model, path: Path, narrow: bool) -> None:
             tensor.data = saved.to(
                 torch.bfloat16 if tensor in narrowed else tensor.dtype, copy=True
             )
+
+
+def copy_with(model: Model, tensor_for: Callable[[str, Tensor], Tensor]) -> Model:
+    """A copy that holds `tensor_for(name, tensor)` in place of each parameter and buffer."""
+    given: dict[int, object] = {id(part): part for part in (model.layout, model.profile)}
+    given |= {id(buffer): tensor_for(name, buffer) for name, buffer in model.named_buffers()}
+    given |= {id(p): nn.Parameter(tensor_for(n, p).detach()) for n, p in model.named_parameters()}
+    return deepcopy(model, given)

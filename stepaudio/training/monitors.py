@@ -4,7 +4,6 @@ import sys
 import time
 from typing import Any
 
-import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
@@ -68,7 +67,7 @@ class AudioSamples(Callback):
         loop = DecodeLoop(AudioSteps(for_decoding(model, device=device)))
         codec = pl_module.codec
         for name, job in zip(requests, loop.run(requests.values()), strict=True):
-            waveform = codec.decode(torch.tensor(job.outputs)[None, :, 1:]).clamp(-1, 1)
+            waveform = codec.decode(job.codes[None]).clamp(-1, 1)
             boards[0].experiment.add_audio(
                 f"generated/{name}", waveform, trainer.global_step, codec.sample_rate
             )

@@ -17,7 +17,7 @@ class Muon(torch.optim.Muon):
     def __init__(self, groups: list[dict[str, Any]], **options: Any) -> None:
         super().__init__(groups, adjust_lr_fn="match_rms_adamw", **options)
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else closure()
         device = self.param_groups[0]["params"][0].device
         with nullcontext() if has_fast_bfloat16(device) else _Float32ForBfloat16():

@@ -18,6 +18,12 @@ MUON_GAIN = 5.0
 """Muon's rate over its part's. With it, Muon's steps are as large as Adam's largest."""
 
 
+def muon_parts(muon: Collection[str] | None) -> list[str]:
+    if unknown := set(muon or ()) - set(PARTS):
+        raise ConfigError(f"model.muon names {sorted(unknown)}. Use: {', '.join(PARTS)}.")
+    return sorted(muon or ())
+
+
 def make_optimizers(model: Model, weight_decay: float, muon: Collection[str]) -> list[Optimizer]:
     """AdamW, and Muon for the hidden matrices of the parts named in `muon`."""
     adam_groups, muon_groups = parameter_groups(model, weight_decay, muon)
@@ -31,8 +37,6 @@ def parameter_groups(
     model: Model, weight_decay: float, muon: Collection[str]
 ) -> tuple[Groups, Groups]:
     """AdamW's groups, and Muon's."""
-    if unknown := set(muon) - set(PARTS):
-        raise ConfigError(f"model.muon names {sorted(unknown)}. Use: {', '.join(PARTS)}.")
     # Layers into or out of a vocabulary, or a single logit, are not hidden ones.
     outer = (1, model.backbone.text_size)
     hidden = {

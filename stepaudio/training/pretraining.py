@@ -10,20 +10,22 @@ from lightning import Callback
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, distributed, nn
 
+from stepaudio.adaptors import Adaptor
 from stepaudio.codecs import Codec
 from stepaudio.curriculum import Moment, Stage
 from stepaudio.data.packing import Step
 from stepaudio.errors import ConfigError
 from stepaudio.layers import Codebooks, Sampling
-from stepaudio.layouts import Batch
+from stepaudio.layouts import Batch, Layout
 from stepaudio.model import Model, compute_losses, load_model, outline_model, save_model
-from stepaudio.registry import Spec
+from stepaudio.predictors import Predictor
+from stepaudio.registry import Spec, check
 from stepaudio.training.data import CurriculumData
 from stepaudio.training.fsdp import FSDP2Strategy
 from stepaudio.training.gradients import clip_by_part
 from stepaudio.training.module import Training
 from stepaudio.training.monitors import AudioSamples, Throughput
-from stepaudio.training.optimizers import make_optimizers
+from stepaudio.training.optimizers import make_optimizers, muon_parts
 from stepaudio.training.runner import Runner
 from stepaudio.training.stages import Detach, Freeze, LearningRate, ResidualWeight
 from stepaudio.training.tally import Tally
@@ -76,6 +78,9 @@ class Pretraining(Training):
         super().__init__()
         if backbone is None and init_from is None:
             raise ConfigError("Give the model a `backbone`, or --model.init_from MODEL.")
+        for base, spec in ((Adaptor, adaptor), (Predictor, predictor), (Layout, layout)):
+            # A mistake in these must not wait for the LLM to load.
+            check(base, spec, base.context)
         self.components: dict[str, Any] = {
             "backbone": backbone,
             "adaptor": adaptor,
@@ -85,7 +90,7 @@ class Pretraining(Training):
         }
         self.init_from = init_from
         self.sampling = sampling
-        self.muon = sorted(muon or ())
+        self.muon = muon_parts(muon)
         self.weight_decay = weight_decay
         self.max_gradient_norm = max_gradient_norm
         self.trust_code = trust_code

@@ -85,7 +85,7 @@ def sample_rehearsal(
                 spent += len(job.request.prompt) + len(job.outputs)
                 if job.finish_reason == "end":
                     record = Record("generated", prompt=str(prompt))
-                    clips.append(Clip(record, np.array(job.outputs)[:, 1:], None))
+                    clips.append(Clip(record, job.codes.numpy(), None))
             progress.update(min(spent, tokens) - progress.n)
     if not clips:
         raise DataError(

@@ -1,9 +1,7 @@
 """The model as it trains. Sharding, recomputation and compilation are applied from outside it."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import torch
@@ -14,6 +12,7 @@ from torch.distributed.tensor import DTensor
 from torch.utils.checkpoint import checkpoint
 
 from stepaudio.model import Model
+from stepaudio.model.weights import copy_with
 
 
 class Runner(nn.Module):
@@ -23,9 +22,8 @@ class Runner(nn.Module):
         super().__init__()
         self.model = model
         self._outer: list[tuple[nn.Module, str]] = []
-        shapes = {id(p): nn.Parameter(p.detach().to("meta")) for p in model.parameters()}
         # Outside the module tree: an untouched copy, for `plain` to fill.
-        self.__dict__["_skeleton"] = deepcopy(model, shapes | _shared_parts(model))
+        self.__dict__["_skeleton"] = copy_with(model, lambda _, tensor: tensor.to("meta"))
 
     def forward(self, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
         """Return the loss `function(model, *arguments)`, in a form that every rank can join."""
@@ -75,18 +73,14 @@ class Runner(nn.Module):
 
         It shares unsharded tensors, and gathers sharded ones to the CPU of the ranks that `keep`.
         """
-        skeleton: Model = self.__dict__["_skeleton"]
-        tensors = _shared_parts(skeleton)
-        for name, buffer in skeleton.named_buffers():
-            live = self.model.get_buffer(name)
-            tensors[id(buffer)] = live.cpu() if isinstance(self, FSDPModule) else live
-        for name, shape in skeleton.named_parameters():
-            weight: Tensor = self.model.get_parameter(name)
+
+        def current(name: str, shape: Tensor) -> Tensor:
+            if not isinstance(shape, nn.Parameter):
+                buffer = self.model.get_buffer(name)
+                return buffer.cpu() if isinstance(self, FSDPModule) else buffer
+            weight = self.model.get_parameter(name)
             if isinstance(weight, DTensor):
-                weight = weight.full_tensor().to("cpu" if keep else "meta", copy=True)
-            tensors[id(shape)] = nn.Parameter(weight.detach())
-        return deepcopy(skeleton, tensors)
+                return weight.full_tensor().to("cpu" if keep else "meta", copy=True)
+            return weight
 
-
-def _shared_parts(model: Model) -> dict[int, Any]:
-    return {id(part): part for part in chain(model.buffers(), [model.layout, model.profile])}
+        return copy_with(self.__dict__["_skeleton"], current)

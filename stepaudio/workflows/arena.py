@@ -10,7 +10,8 @@ import torch
 
 from stepaudio.data.rows import read_items
 from stepaudio.errors import DataError
-from stepaudio.metrics import Arena, Estimate
+from stepaudio.metrics import Estimate
+from stepaudio.metrics.arena import standings_of
 from stepaudio.metrics.intervals import ENDS, wilson
 from stepaudio.workflows.pages import cell, columns
 
@@ -41,11 +42,13 @@ def standings(path: str | Path) -> list[Standing]:
         raise DataError(f"{path} names {len(systems)} systems; the limit is {MOST_SYSTEMS}.")
     _require_one_league(systems, votes)
 
+    number = {system: place for place, system in enumerate(systems)}
+    places = torch.tensor([(tie, number[first], number[second]) for first, second, tie in votes])
+
     def tally(counts: np.ndarray) -> dict[str, torch.Tensor]:
-        arena = Arena(systems)
-        for vote, count in zip(votes, counts.tolist(), strict=True):
-            arena.update(*vote, votes=count)
-        return arena.compute()
+        tables = torch.zeros(2, len(systems), len(systems))
+        tables[tuple(places.T)] = torch.from_numpy(counts).float()
+        return standings_of(*tables)
 
     counts = np.array([*votes.values()])
     found = tally(counts)

@@ -15,12 +15,14 @@ from tqdm.auto import tqdm
 
 from stepaudio.audio import Audio
 from stepaudio.codecs import Codec, load_codec
+from stepaudio.codecs.loading import require_codec
 from stepaudio.data.manifest import Record
 from stepaudio.data.samples import sample_recordings
 from stepaudio.data.sources import Columns
 from stepaudio.devices import choose_device
 from stepaudio.errors import ConfigError, needing_extra
 from stepaudio.files import atomic, require_vacant
+from stepaudio.hub import require_published
 from stepaudio.judges import heard_in
 from stepaudio.judges.whisper import Whisper
 from stepaudio.layers.spectra import MelDistance
@@ -86,6 +88,11 @@ def compare_codecs(
     require_vacant(out := Path(out), "Choose another --out.")
     if limit < 1 or min(codebooks, default=1) < 1:
         raise ConfigError("Give --limit and --codebooks of 1 or more.")
+    choose_device(device)
+    for name in codecs:
+        require_codec(name)
+    if whisper:
+        require_published(whisper, "the recogniser")
     clips = [(found.record, found.audio) for found in sample_recordings(source, limit, columns)]
     loaded = [load_codec(name, trust_code=trust_code).to(choose_device(device)) for name in codecs]
     judge = _Judge(clips, whisper, device)

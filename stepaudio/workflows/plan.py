@@ -84,6 +84,8 @@ def plan(arguments: Sequence[str]) -> Plan:
     vectors = torch.empty(shape, device="meta") if shape[-1] else None
     model = module.outline(Codebooks(shape[0], shape[1], vectors))
     setting = _setting(cli.config.trainer, module)
+    if min(setting.ranks, options.micro_batch_tokens) < 1:
+        raise ConfigError("Give 1 or more trainer.devices and data.micro_batch_tokens.")
     text = None
     if data:
         data.lay_out(model)

@@ -13,9 +13,9 @@ from transformers.utils import cached_file
 from stepaudio.backbones.llama import transformer_of
 from stepaudio.codecs import Codec
 from stepaudio.codecs.mimi import Mimi
-from stepaudio.errors import ConfigError, StorageError
+from stepaudio.errors import ConfigError
 from stepaudio.files import require_vacant
-from stepaudio.hub import licence_of, loading
+from stepaudio.hub import licence_of, load_pretrained, loading
 from stepaudio.layers import Sampling
 from stepaudio.model import Model, Profile, save_model
 from stepaudio.tokenizer import TextTokenizer
@@ -51,13 +51,10 @@ def import_csm(checkpoint: str | Path, out: str | Path, tokenizer: str | None = 
 
 
 def load_csm(checkpoint: str, dtype: str | torch.dtype = "auto") -> Any:
-    with loading(f"the checkpoint {checkpoint!r}"):
-        loaded: Any = CsmForConditionalGeneration.from_pretrained(
-            checkpoint, dtype=dtype, use_safetensors=True, output_loading_info=True
-        )
-    if missing := loaded[1]["missing_keys"]:
-        raise StorageError(f"{checkpoint} lacks {min(missing)}. Restore it from a copy.")
-    return loaded[0]
+    what = f"the checkpoint {checkpoint!r}"
+    return load_pretrained(
+        CsmForConditionalGeneration, checkpoint, what, dtype=dtype, use_safetensors=True
+    )
 
 
 def _require_supported(config: Any) -> None:

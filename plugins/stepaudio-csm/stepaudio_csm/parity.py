@@ -67,7 +67,7 @@ def compare(checkpoint: str, folder: str | Path) -> dict[str, Parity]:
         ids[is_frame & (prompt.codes == config.codebook_eos_token_id).all(1)] = (
             config.audio_eos_token_id
         )
-        codes = torch.tensor(job.outputs)[: len(wanted.codes), 1:]
+        codes = job.codes[: len(wanted.codes)]
         found[name] = Parity(torch.equal(ids, wanted.ids), gap, torch.equal(codes, wanted.codes))
     return found
 

@@ -12,7 +12,7 @@ from transformers.utils import logging
 
 from stepaudio.errors import ConfigError, StorageError
 from stepaudio.files import atomic
-from stepaudio.hub import loading
+from stepaudio.hub import load_pretrained, loading
 
 # The layers in this package implement the published design, at any width and depth.
 PUBLISHED_DESIGN = {
@@ -58,17 +58,11 @@ def download(name: str, revision: str | None) -> Path:
 
 def read(folder: Path) -> Any:
     """Load a frozen float32 `MimiModel`. A weight that the folder lacks is an error."""
-    problem = f"Mimi's weights in {folder} are missing or damaged"
-    fix = "Restore them from a copy, or download them again."
+    what = f"Mimi's weights in {folder}, which are missing or damaged"
     if not (folder / "config.json").is_file():
-        raise StorageError(f"{problem} (there is no config.json). {fix}")
-    with loading(f"Mimi's weights in {folder}, which are missing or damaged"), _quiet():
-        loaded: Any = MimiModel.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
-        )
-    model, report = loaded
-    if missing := report["missing_keys"]:
-        raise StorageError(f"{problem} (no {min(missing)}; {len(missing)} missing in all). {fix}")
+        raise StorageError(f"Cannot load {what}: there is no config.json. Restore the folder.")
+    with _quiet():
+        model = load_pretrained(MimiModel, folder, what, dtype=torch.float32, use_safetensors=True)
     for option, published in PUBLISHED_DESIGN.items():
         if (found := getattr(model.config, option)) != published:
             raise ConfigError(f"The Mimi in {folder} has {option}={found}. Only {published} works.")

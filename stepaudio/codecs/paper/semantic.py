@@ -1,6 +1,5 @@
 """The frozen self-supervised encoder."""
 
-import json
 import math
 from typing import Any
 
@@ -11,7 +10,7 @@ from transformers import AutoConfig, AutoModel
 
 from stepaudio.audio import Audio
 from stepaudio.errors import ConfigError
-from stepaudio.hub import licence_of, loading
+from stepaudio.hub import architecture_of, licence_of, load_pretrained, loading
 
 FAMILIES = ("wav2vec2", "hubert", "wavlm")
 SAMPLE_RATE, FEATURE_RATE = 16_000, 50
@@ -28,7 +27,7 @@ class SemanticEncoder(nn.Module):
 
     def __init__(self, source: str | dict[str, Any], layers: int) -> None:
         super().__init__()
-        with loading(f"the SSL encoder {source if isinstance(source, str) else ''}"):
+        with loading(what := f"the SSL encoder {source if isinstance(source, str) else ''}"):
             config: Any = (
                 AutoConfig.from_pretrained(source)
                 if isinstance(source, str)
@@ -45,7 +44,7 @@ class SemanticEncoder(nn.Module):
                 {"num_hidden_layers": layers, "mask_time_prob": 0.0, "mask_feature_prob": 0.0}
             )
             self.model: Any = (
-                _pretrained(source, config)
+                load_pretrained(AutoModel, source, what, config=config, dtype=torch.float32)
                 if isinstance(source, str)
                 else AutoModel.from_config(config, dtype=torch.float32)
             )
@@ -58,9 +57,7 @@ class SemanticEncoder(nn.Module):
         )
 
     def architecture(self) -> dict[str, Any]:
-        config = json.loads(self.model.config.to_json_string(use_diff=False))
-        config.pop("_name_or_path", None)
-        return config
+        return architecture_of(self.model)
 
     @torch.no_grad()
     def forward(self, waveform: Tensor, sample_rate: int) -> Tensor:
@@ -77,12 +74,3 @@ class SemanticEncoder(nn.Module):
             states = self.model(x[:, first * HOP : last * HOP + self._margin]).last_hidden_state
             pieces.append(states[:, start - first :][:, :PIECE].float())
         return F.layer_norm(torch.cat(pieces, 1), [self.width])
-
-
-def _pretrained(source: str, config: Any) -> Any:
-    model, report = AutoModel.from_pretrained(
-        source, config=config, dtype=torch.float32, output_loading_info=True
-    )
-    if missing := report["missing_keys"]:
-        raise ConfigError(f"The SSL encoder {source} lacks {min(missing)}. Give trained weights.")
-    return model

@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -12,8 +11,9 @@ from tqdm import tqdm
 
 from stepaudio.data.compose.editing import RATE, levelled, trimmed
 from stepaudio.data.corpus import is_name
-from stepaudio.data.manifest import Record, Skipped
-from stepaudio.data.sources import open_source
+from stepaudio.data.lines import Skipped
+from stepaudio.data.manifest import Record
+from stepaudio.data.sources import Source
 from stepaudio.errors import AudioError, DataError
 
 MOST_CLIPS_PER_SOURCE = 20_000
@@ -52,7 +52,7 @@ class Library:
     `scratch` is an empty file that stays open for as long as the clips are in use.
     """
 
-    def __init__(self, sources: Sequence[str | Path], scratch: IO[bytes], seed: int = 0) -> None:
+    def __init__(self, sources: Sequence[Source], scratch: IO[bytes], seed: int = 0) -> None:
         self.sounds: list[Clip] = []
         speakers: dict[str | int, list[Clip]] = defaultdict(list)
         random = np.random.default_rng(seed)
@@ -71,13 +71,13 @@ class Library:
         self.speakers = list(speakers.values())
 
 
-def _read(source: str | Path, random: np.random.Generator) -> Iterator[tuple[Record, np.ndarray]]:
+def _read(source: Source, random: np.random.Generator) -> Iterator[tuple[Record, np.ndarray]]:
     """The usable clips of a source, or a fair sample of them if it is large."""
-    total = sum(1 for _ in open_source(source))
+    total = source.count()
     chosen = set(random.choice(total, min(total, MOST_CLIPS_PER_SOURCE), replace=False).tolist())
-    entries = (entry for n, entry in enumerate(open_source(source)) if n in chosen)
+    entries = (entry for n, entry in enumerate(source) if n in chosen)
     problems = []
-    for entry in tqdm(entries, f"Reading {Path(source).name}", len(chosen)):
+    for entry in tqdm(entries, f"Reading {source.path.name}", len(chosen)):
         if isinstance(entry, Skipped):
             problems.append(f"Line {entry.line}: {entry.reason}")
             continue
@@ -87,14 +87,14 @@ def _read(source: str | Path, random: np.random.Generator) -> Iterator[tuple[Rec
         except (AudioError, DataError) as error:
             problems.append(f"{entry.record.audio}: {error}")
     if not total:
-        raise DataError(f"{source} has no records. Give a source with speech or sounds.")
+        raise DataError(f"{source.path} has no records. Give a source with speech or sounds.")
     if 2 * len(problems) > len(chosen):
         raise DataError(
-            f"Most records of {source} cannot go into a scene ({len(problems):,} of "
+            f"Most records of {source.path} cannot go into a scene ({len(problems):,} of "
             f"{len(chosen):,}). The first: {problems[0]}"
         )
     for problem in problems:
-        log.warning("Skipped in %s: %s", source, problem)
+        log.warning("Skipped in %s: %s", source.path, problem)
 
 
 def _require_one_label(record: Record) -> None:

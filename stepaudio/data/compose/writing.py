@@ -15,6 +15,7 @@ from stepaudio.audio import Audio
 from stepaudio.data.compose.drawing import Composer
 from stepaudio.data.compose.library import Library
 from stepaudio.data.compose.options import Options
+from stepaudio.data.sources import Columns, open_source
 from stepaudio.errors import ConfigError
 from stepaudio.files import atomic, require_vacant
 
@@ -41,15 +42,17 @@ def compose(
     scenes: int = 1000,
     seed: int = 0,
     options: Options | None = None,
+    columns: Columns | None = None,
 ) -> Summary:
     """Write scenes and `manifest.jsonl` to the new folder `out`, whole or not at all."""
     if not sources or scenes < 1 or seed < 0:
         raise ConfigError("Give at least one source, 1 or more scenes and a seed of 0 or more.")
     out, fix = Path(out), "Choose another --out, or delete it first."
     require_vacant(out, fix)
+    opened = [open_source(source, columns) for source in sources]
     summary, random = Summary(out / "manifest.jsonl"), np.random.default_rng(seed)
     with atomic(out.resolve()) as draft, TemporaryFile(dir=draft.parent) as scratch:
-        composer = Composer(Library(sources, scratch, seed), options or Options(), random)
+        composer = Composer(Library(opened, scratch, seed), options or Options(), random)
         draft.mkdir()
         with (draft / summary.manifest.name).open("w", encoding="utf-8") as manifest:
             for number in trange(scenes, desc="Composing"):

@@ -13,7 +13,8 @@ from torch.nn import functional as F
 
 from stepaudio.audio import Audio, is_silent, level, read_audio
 from stepaudio.codecs import Codec
-from stepaudio.data.manifest import Record, Skipped
+from stepaudio.data.lines import Skipped
+from stepaudio.data.manifest import Record
 from stepaudio.data.preparation.pauses import cut_at_pauses
 from stepaudio.data.shard import Clip, hash_key
 from stepaudio.data.sources.entry import Entry, skip

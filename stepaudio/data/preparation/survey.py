@@ -4,7 +4,10 @@ import logging
 from collections import Counter
 from pathlib import Path
 
-from stepaudio.data.manifest import FIELDS, Skipped
+from tqdm.auto import tqdm
+
+from stepaudio.data.lines import Skipped
+from stepaudio.data.manifest import FIELDS
 from stepaudio.data.preparation.encoder import Treatment
 from stepaudio.data.preparation.journal import key_of
 from stepaudio.data.sources import Source
@@ -16,7 +19,7 @@ logger = logging.getLogger(__name__)
 def survey(source: Source, treatment: Treatment, stored: Counter[int], out: Path) -> int:
     """Count the records. Most must be good, and those in the store must be among them."""
     total, bad, unmatched = 0, [], stored.copy()
-    for item in source:
+    for item in tqdm(source, "Checking", unit=" records", delay=2):
         total += 1
         if isinstance(item, Skipped):
             bad.append(item)

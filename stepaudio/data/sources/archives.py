@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from stepaudio.audio import SUFFIXES as AUDIO_SUFFIXES
-from stepaudio.data.manifest import Skipped
+from stepaudio.data.lines import Skipped
 from stepaudio.data.sources import sidecars
 from stepaudio.data.sources.entry import Row
 from stepaudio.errors import DataError

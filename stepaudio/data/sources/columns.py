@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stepaudio.data.manifest import FIELDS, column_name, convert, is_blank
+from stepaudio.data.lines import column_name, is_blank
+from stepaudio.data.manifest import FIELDS, convert
 from stepaudio.data.sources.filters import Filter
 from stepaudio.errors import ConfigError, DataError
 

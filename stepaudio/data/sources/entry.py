@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from stepaudio.audio import stream_audio
-from stepaudio.data.manifest import Record, Skipped
+from stepaudio.data.lines import Skipped
+from stepaudio.data.manifest import Record
 from stepaudio.errors import DataError
 
 # Where Common Voice, LJSpeech and their imitators keep the clips that their tables name.

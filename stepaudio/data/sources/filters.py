@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from stepaudio.data.manifest import column_name
+from stepaudio.data.lines import column_name
 from stepaudio.errors import ConfigError, DataError
 from stepaudio.prompt import tidy
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepaudio.audio import SUFFIXES as AUDIO_SUFFIXES
-from stepaudio.data.manifest import Skipped, numbered_lines
+from stepaudio.data.lines import Skipped, numbered_lines
 from stepaudio.data.sources import sidecars, tables
 from stepaudio.data.sources.columns import Columns
 from stepaudio.data.sources.entry import Row

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stepaudio.data.manifest import Skipped, json_rows, to_row
+from stepaudio.data.lines import Skipped, json_rows, to_row
 from stepaudio.data.sources.entry import Row
 from stepaudio.errors import DataError
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow
 from pyarrow.parquet import ParquetFile
 
-from stepaudio.data.manifest import to_row
+from stepaudio.data.lines import to_row
 from stepaudio.data.sources.entry import Row
 from stepaudio.errors import DataError
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from stepaudio.data.manifest import Skipped, parse_row, to_row
+from stepaudio.data.lines import Skipped, parse_row, to_row
 from stepaudio.data.sources.entry import Row
 from stepaudio.errors import DataError
 

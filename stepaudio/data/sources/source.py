@@ -5,8 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tqdm.auto import tqdm
+
 from stepaudio.audio import seconds_of
-from stepaudio.data.manifest import Skipped, to_record
+from stepaudio.data.lines import Skipped
+from stepaudio.data.manifest import to_record
 from stepaudio.data.sources import archives, folders, json_lines, tables
 from stepaudio.data.sources.columns import Columns
 from stepaudio.data.sources.entry import Entry, Row, locate, skip
@@ -37,6 +40,10 @@ class Source:
                     self.filtered += 1
         except OSError as error:
             raise DataError(f"{self.path} cannot be read ({error}). Check permissions.") from error
+
+    def count(self) -> int:
+        """How many entries there are, bad ones included. It takes a pass over them."""
+        return sum(1 for _ in tqdm(self, f"Listing {self.path.name}", unit=" records", delay=2))
 
     def _rows(self, path: Path) -> Iterator[Row | Skipped]:
         name = path.name.lower()

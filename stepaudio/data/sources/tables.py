@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
 
-from stepaudio.data.manifest import Skipped, column_name, numbered_lines, to_row
+from stepaudio.data.lines import Skipped, column_name, numbered_lines, to_row
 from stepaudio.data.sources.columns import TIMES, Columns
 from stepaudio.data.sources.entry import Row
 from stepaudio.errors import DataError
@@ -17,6 +17,7 @@ _SEPARATORS = "|\t;,"
 # Programs that write these seldom quote, so a stray quote belongs to the transcript.
 _UNQUOTED = "|\t"
 _HEADER_WITHIN = 50
+_MOST_LINES_IN_A_CELL = 500
 _FILE_NAME = re.compile(r"\w\.(?:wav|flac|mp3|ogg|opus|m4a|webm)\b", re.IGNORECASE)
 
 
@@ -113,7 +114,7 @@ def _join_wrapped(lines: Iterable[tuple[int, str]], shape: Shape) -> Iterator[tu
     """Join the lines of a quoted cell. A quote that is never closed swallows no other line."""
     held: dict[int, str] = {}
     for number, line in lines:
-        if _is_row(line, shape):
+        if _is_row(line, shape) or len(held) >= _MOST_LINES_IN_A_CELL:
             yield from held.items()
             held = {}
         held[number] = line

@@ -100,9 +100,7 @@ class Groups:
         return [rewards.get(job, 0.0) for job in jobs]
 
     def _sound(self, job: Job) -> Audio:
-        waveform = self.codec.decode(
-            torch.tensor(job.outputs, device=self.codec.device)[None, :, 1:]
-        )
+        waveform = self.codec.decode(job.codes[None].to(self.codec.device))
         return Audio(waveform[0].float().cpu(), self.codec.sample_rate, job.finish_reason, True)
 
     def _group(

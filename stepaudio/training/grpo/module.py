@@ -16,14 +16,14 @@ from stepaudio.errors import ConfigError, JudgeError
 from stepaudio.layers import Sampling
 from stepaudio.metrics.rewards import Product, Reward
 from stepaudio.model import Model, load_model, save_model
-from stepaudio.registry import Spec, build
+from stepaudio.registry import Spec, build, check
 from stepaudio.training.gradients import clip_by_part
 from stepaudio.training.grpo.data import PromptData
 from stepaudio.training.grpo.groups import COUNTS, Groups
 from stepaudio.training.grpo.objective import SUMS, Objective
 from stepaudio.training.grpo.rollouts import Replay, Rollout
 from stepaudio.training.module import Training
-from stepaudio.training.optimizers import make_optimizers
+from stepaudio.training.optimizers import make_optimizers, muon_parts
 
 
 class Reinforcement(Training):
@@ -89,11 +89,13 @@ class Reinforcement(Training):
             raise ConfigError(f"model.train needs a positive rate for some of: {', '.join(PARTS)}.")
         self.init_from, self.trust_code = init_from, trust_code
         self.rewards = rewards or ["error_penalty"]
+        for spec in self.rewards:
+            check(Reward, spec, Reward.context)
         self.steps, self.updates = steps, updates
         self.weights = (clip, kl_weight, residual_weight)
         self.needs_reference = kl_weight > 0
         self.schedule = (learning_rate, final_learning_rate, warmup)
-        self.muon = sorted(muon or ())
+        self.muon = muon_parts(muon)
         self.sampling = sampling
         self.grouping = (group_size, groups, refills, least_spread, max_seconds)
         self.micro_batch_tokens, self.max_gradient_norm = micro_batch_tokens, max_gradient_norm

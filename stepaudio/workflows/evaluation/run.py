@@ -9,7 +9,9 @@ from stepaudio.errors import ConfigError, DataError, StepAudioError
 from stepaudio.files import atomic, require_vacant
 from stepaudio.generation import StepAudio
 from stepaudio.generation.clips import Clips
-from stepaudio.generation.requests import Options
+from stepaudio.generation.precision import choose_precision
+from stepaudio.generation.requests import Options, check_options
+from stepaudio.hub import require_published
 from stepaudio.model import Model, load_model
 from stepaudio.model.folder import require_model
 from stepaudio.registry import build
@@ -45,6 +47,12 @@ class Evaluation:
     precision: str = "auto"
     device: str | None = None
     trust_code: bool = False
+
+    def __post_init__(self) -> None:
+        check_options(self.options)
+        choose_precision(self.precision, choose_device(self.device))
+        if self.original:
+            require_published(self.original, "the original LLM")
 
     def run(self, model: str | Path, out: str | Path, against: str | Path | None = None) -> Report:
         """Write `metrics.json`, `report.html` and every clip to the new folder `out`."""

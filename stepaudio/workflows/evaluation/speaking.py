@@ -20,7 +20,7 @@ from stepaudio.workflows.evaluation.cases import Case
 from stepaudio.workflows.evaluation.findings import Findings
 from stepaudio.workflows.evaluation.panel import Panel
 
-CASES_AT_ONCE = 64
+CASES_AT_ONCE = 32
 
 Takes = list[tuple[Case, Audio]]
 
@@ -55,7 +55,9 @@ class Audition:
         return takes
 
     def measure(self, model: StepAudio, cases: Sequence[Case], seed: int, options: Options) -> None:
-        with tqdm(desc="Generating and judging", total=len(cases), unit="clip", delay=2) as bar:
+        with tqdm(
+            desc="Generating and judging", total=len(cases), unit="clip", disable=not cases
+        ) as bar:
             for start in range(0, len(cases), CASES_AT_ONCE):
                 part = cases[start : start + CASES_AT_ONCE]
                 takes = self.perform(model, part, seed + start, options)
