@@ -1,15 +1,17 @@
 """Loading what others published, with their many kinds of failure as one clear line."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from huggingface_hub import ModelCard, hf_hub_download
+from huggingface_hub import ModelCard, constants, get_session, hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
 from stepaudio.errors import StepAudioError, StorageError
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -25,17 +27,41 @@ def loading(what: str) -> Iterator[None]:
         ) from error
 
 
+def from_hub(load: Callable[..., T], source: str | Path, *arguments: Any, **options: Any) -> T:
+    """Call a hub library's loader, on its cache alone if the hub cannot be reached.
+
+    Left to itself, it would retry for half a minute on each file that a model need not have.
+    """
+    before = constants.HF_HUB_OFFLINE
+    # `local_files_only` would not do: transformers looks for a peft adapter without it.
+    constants.HF_HUB_OFFLINE = before or not (Path(source).is_dir() or _hub_answers())
+    try:
+        return load(source, *arguments, **options)
+    finally:
+        constants.HF_HUB_OFFLINE = before
+
+
+def _hub_answers() -> bool:
+    try:
+        get_session().head(constants.ENDPOINT, timeout=10)
+    except Exception:
+        return False
+    return True
+
+
 def require_published(source: str, what: str) -> None:
     """Refuse what is neither a folder nor a hub model, without reading weights."""
     if not Path(source).is_dir():
         with loading(f"{what} {source!r}"):
-            hf_hub_download(source, "config.json")
+            from_hub(hf_hub_download, source, "config.json")
 
 
 def load_pretrained(model_class: Any, source: str | Path, what: str, **options: Any) -> Any:
     """A transformers model, with no random weights in place of missing ones."""
     with loading(what):
-        model, report = model_class.from_pretrained(source, output_loading_info=True, **options)
+        model, report = from_hub(
+            model_class.from_pretrained, source, output_loading_info=True, **options
+        )
     # Only the pretraining of wav2vec 2.0 and its like uses this vector.
     if missing := [key for key in report["missing_keys"] if "masked_spec_embed" not in key]:
         raise StorageError(
@@ -59,7 +85,7 @@ def licence_of(source: str, revision: str | None) -> str:
     try:
         card = folder / "README.md"
         if not folder.is_dir():
-            card = Path(hf_hub_download(source, "README.md", revision=revision))
+            card = Path(from_hub(hf_hub_download, source, "README.md", revision=revision))
         stated = ModelCard(card.read_text("utf-8"), ignore_metadata_errors=True).data.get("license")
     except (OSError, ValueError, EntryNotFoundError):
         stated = None

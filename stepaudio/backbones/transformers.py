@@ -11,7 +11,7 @@ from transformers.initialization import no_init_weights
 from stepaudio.backbones.base import Backbone
 from stepaudio.backbones.llama import LlamaDecoder, use_lean_norms
 from stepaudio.errors import ConfigError
-from stepaudio.hub import architecture_of, licence_of, load_pretrained, loading
+from stepaudio.hub import architecture_of, from_hub, licence_of, load_pretrained, loading
 from stepaudio.layers import Attention, PackedAttention
 from stepaudio.layers.attention import Scoring, Unpacker
 from stepaudio.tokenizer import TextTokenizer
@@ -102,7 +102,7 @@ class TransformersBackbone(Backbone):
         source = options.pop("pretrained", None), options.pop("revision", None)
         if source[0] is not None:
             with loading(f"the language model {source[0]!r}"):
-                config = AutoConfig.from_pretrained(source[0], revision=source[1])
+                config = from_hub(AutoConfig.from_pretrained, source[0], revision=source[1])
             options["architecture"] = config.to_dict()
         backbone = cls.blank(**options)
         backbone._source = source
@@ -113,7 +113,7 @@ class TransformersBackbone(Backbone):
         if pretrained is None:
             return super().tokenizer()
         with loading(f"the tokenizer of {pretrained!r}"):
-            theirs = AutoTokenizer.from_pretrained(pretrained, revision=revision)
+            theirs = from_hub(AutoTokenizer.from_pretrained, pretrained, revision=revision)
         opens = theirs("a").input_ids[0] == theirs.bos_token_id
         start = theirs.bos_token_id if opens else None
         return TextTokenizer(theirs.backend_tokenizer, theirs.eos_token_id, start)

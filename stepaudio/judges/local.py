@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from stepaudio.audio import Audio
 from stepaudio.devices import choose_device, has_fast_bfloat16
-from stepaudio.hub import load_pretrained, loading
+from stepaudio.hub import from_hub, load_pretrained, loading
 
 
 class Pretrained:
@@ -24,7 +24,7 @@ class Pretrained:
         self.device = choose_device(device)
         self.dtype = torch.bfloat16 if narrow and has_fast_bfloat16(self.device) else torch.float32
         with loading(what := f"the judge {pretrained!r}"):
-            self.processor = processor_class.from_pretrained(pretrained)
+            self.processor = from_hub(processor_class.from_pretrained, pretrained)
         self.model = load_pretrained(model_class, pretrained, what, dtype=self.dtype)
         self.model.to(self.device)
 

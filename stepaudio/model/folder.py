@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from stepaudio.codecs import Codec, load_codec
 from stepaudio.errors import CodecMismatchError, StorageError
 from stepaudio.files import atomic, read_json, require_vacant, write_json
-from stepaudio.hub import loading
+from stepaudio.hub import from_hub, loading
 from stepaudio.layers import Codebooks, Sampling
 from stepaudio.model.card import model_card
 from stepaudio.model.network import Model
@@ -114,4 +114,4 @@ def find_model(source: str | Path) -> Path:
     except HFValidationError:
         return path
     with loading(f"{source!r}, which is no folder here, from the hub"):
-        return Path(snapshot_download(source))
+        return Path(from_hub(snapshot_download, source))

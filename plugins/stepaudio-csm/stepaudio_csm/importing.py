@@ -15,7 +15,7 @@ from stepaudio.codecs import Codec
 from stepaudio.codecs.mimi import Mimi
 from stepaudio.errors import ConfigError
 from stepaudio.files import require_vacant
-from stepaudio.hub import licence_of, load_pretrained, loading
+from stepaudio.hub import from_hub, licence_of, load_pretrained, loading
 from stepaudio.layers import Sampling
 from stepaudio.model import Model, Profile, save_model
 from stepaudio.tokenizer import TextTokenizer
@@ -33,7 +33,7 @@ def import_csm(checkpoint: str | Path, out: str | Path, tokenizer: str | None = 
     checkpoint, out = str(checkpoint), Path(out)
     require_vacant(out, "Choose another --out.")
     with loading(f"the checkpoint {checkpoint!r}"):
-        config = AutoConfig.from_pretrained(checkpoint)
+        config = from_hub(AutoConfig.from_pretrained, checkpoint)
     _require_supported(config)
     text = _tokenizer(tokenizer or checkpoint)
     theirs = load_csm(checkpoint)
@@ -75,7 +75,7 @@ def _tokenizer(source: str) -> TextTokenizer:
     with loading(f"the tokenizer of {source!r}, which --tokenizer can name"):
         # With no files, transformers would make an empty tokenizer.
         cached_file(source, "tokenizer.json")
-        theirs = AutoTokenizer.from_pretrained(source)
+        theirs = from_hub(AutoTokenizer.from_pretrained, source)
     if None in (theirs.bos_token_id, theirs.eos_token_id):
         raise ConfigError(f"The tokenizer of {source} has no start or end token. Give --tokenizer.")
     return TextTokenizer(theirs.backend_tokenizer, theirs.eos_token_id, theirs.bos_token_id)

@@ -10,7 +10,7 @@ from transformers import AutoProcessor
 
 from stepaudio.generation import AudioSteps, DecodeLoop, Request
 from stepaudio.generation.precision import into_decoder
-from stepaudio.hub import loading
+from stepaudio.hub import from_hub, loading
 from stepaudio.layers.sampling import GREEDY
 from stepaudio.layouts import Batch, Example, Reference
 from stepaudio.model import Model, load_model
@@ -46,7 +46,7 @@ def compare(checkpoint: str, folder: str | Path) -> dict[str, Parity]:
     time = torch.linspace(0, 1, 30_000)
     clip = 0.3 * torch.sin(2000 * time * (1 + time))
     with loading(f"the processor of {checkpoint!r}"):
-        processor = AutoProcessor.from_pretrained(checkpoint)
+        processor = from_hub(AutoProcessor.from_pretrained, checkpoint)
     theirs = load_csm(checkpoint, torch.float32)
     config = theirs.config
     expected = [_run_theirs(theirs, processor, reference) for reference in (None, clip)]

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModel
 
 from stepaudio.audio import Audio
 from stepaudio.errors import ConfigError
-from stepaudio.hub import architecture_of, licence_of, load_pretrained, loading
+from stepaudio.hub import architecture_of, from_hub, licence_of, load_pretrained, loading
 
 FAMILIES = ("wav2vec2", "hubert", "wavlm")
 SAMPLE_RATE, FEATURE_RATE = 16_000, 50
@@ -29,7 +29,7 @@ class SemanticEncoder(nn.Module):
         super().__init__()
         with loading(what := f"the SSL encoder {source if isinstance(source, str) else ''}"):
             config: Any = (
-                AutoConfig.from_pretrained(source)
+                from_hub(AutoConfig.from_pretrained, source)
                 if isinstance(source, str)
                 else AutoConfig.for_model(**source)
             )
