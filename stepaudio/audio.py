@@ -177,7 +177,7 @@ def _open(path: Path, content: bytes | None) -> Iterator[InputContainer]:
         file = str(path.absolute()) if content is None else BytesIO(content)
         # Bytes may be a playlist, which must not reach other files or hosts.
         options = {} if content is None else {"protocol_whitelist": "none"}
-        with av.open(file, "r", container_options=options) as container:
+        with av.open(file, "r", metadata_errors="ignore", container_options=options) as container:
             if not container.streams.audio:
                 raise AudioError(f"{path} has no audio track. Use a file with sound.")
             yield container

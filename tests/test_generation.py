@@ -364,6 +364,7 @@ def test_a_long_job_that_has_left_does_not_keep_the_batch_small(model, monkeypat
     if busy:
         submit("do", 5)
     loop.wait(long)
-    jobs = [submit("do", 6) for _ in range(8)]
-    loop.wait(jobs[0], 1)
-    assert all(job.outputs for job in jobs)
+    # Two rows fit beside the long job's cache, and eight once it is gone.
+    jobs = [submit("do", 6) for _ in range(9)]
+    loop.wait(jobs[1], 1)
+    assert all(job.outputs for job in jobs[1:8])

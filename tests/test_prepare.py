@@ -21,6 +21,8 @@ from stepaudio.errors import CodecMismatchError, DataError, StorageError
 
 RATE = 8000
 GOOD = {"audio": "good.wav"}
+# A known codec, so only loading it fails.
+UNLOADABLE = "mimi:/no/such/weights"
 
 
 def write_clip(path, seconds, gain=0.1):
@@ -128,12 +130,12 @@ def test_a_store_holds_no_absolute_paths(tmp_path, manifest, out):
 )
 def test_a_bad_source_fails_before_the_codec_loads(manifest, out, rows, cause):
     with pytest.raises(DataError, match=cause):
-        prepare(manifest(*rows), out, "no-such-codec")
+        prepare(manifest(*rows), out, UNLOADABLE)
 
 
 def test_a_missing_source_fails_before_the_codec_loads(tmp_path, out):
     with pytest.raises(DataError, match="no manifest"):
-        prepare(tmp_path / "gone.jsonl", out, "no-such-codec")
+        prepare(tmp_path / "gone.jsonl", out, UNLOADABLE)
 
 
 def test_mostly_undecodable_audio_fails_and_is_not_trainable(tmp_path, manifest, out):
@@ -148,7 +150,7 @@ def test_an_existing_store_is_never_overwritten(manifest, out):
     out.mkdir(parents=True)
     prepare(manifest(GOOD), out, "toy")
     with pytest.raises(StorageError, match="already exists"):
-        prepare(manifest(GOOD | {"text": "edited"}), out, "no-such-codec")
+        prepare(manifest(GOOD | {"text": "edited"}), out, UNLOADABLE)
     assert len(TokenStore(out)) == 1
 
 
@@ -334,7 +336,8 @@ def test_only_missing_texts_are_transcribed_and_marked(talk, manifest, out, monk
 
     monkeypatch.setattr("stepaudio.judges.whisper.Whisper", Recogniser)
     rows = GOOD | {"text": "mine"}, GOOD | {"tags": "rain"}, {"audio": talk.name, "lang": "fr"}
-    summary = prepare(manifest(*rows), out, "toy", transcribe="ear", max_seconds=4)
+    (ear := talk.with_name("ear")).mkdir()
+    summary = prepare(manifest(*rows), out, "toy", transcribe=str(ear), max_seconds=4)
     records = [TokenStore(out).record(n) for n in range(summary.records)]
     assert [record.text for record in records] == ["mine", None, *["fr 3"] * 4]
     assert [record.text_origin for record in records] == [None] * 2 + ["model-labelled (ear)"] * 4
