@@ -15,6 +15,7 @@ from judging import Parrot, judge_server, said
 from stepaudio import Audio, Prompt
 from stepaudio.judges import Chat, Embedder, Recogniser, TextEmbedder, endpoint
 from stepaudio.judges.questions import score_in, verdict_in
+from stepaudio.judges.whisper import before_loop
 from stepaudio.metrics.rewards import Consistency, ErrorPenalty, Product, Sample
 from stepaudio.registry import build
 from stepaudio.tokenizer import TextTokenizer
@@ -177,3 +178,11 @@ def test_consistency_is_the_mean_of_four_judgements_and_multiplies_the_penalty()
         penalty = ErrorPenalty({"name": f"judging.{Parrot.__name__}", "words": "do re"})
         both = Product([penalty, consistency])(samples)
     assert both == pytest.approx([0.3, None, 0.3 * math.exp(-1.5), 0])
+
+
+@pytest.mark.parametrize(
+    ("heard", "kept"),
+    [(" 6, 9," + " 2," * 20, " 6, 9, 2"), (" Go on." * 9 + " Go", " Go on."), (" a b c", " a b c")],
+)
+def test_a_loop_counts_once(heard, kept):
+    assert before_loop(heard) == kept

@@ -1,5 +1,6 @@
 """OpenAI's Whisper as a recogniser."""
 
+import re
 from collections.abc import Sequence
 
 import torch
@@ -16,6 +17,15 @@ WINDOW_SECONDS = 30
 BATCH_SIZE = 8
 # Above any language's speech. It ends the loops into which noise can send the model.
 TOKENS_PER_SECOND, SPARE_TOKENS, MOST_TOKENS = 25, 12, 440
+
+
+def before_loop(text: str) -> str:
+    """Cut a text that never ended after the first turn of its loop.
+
+    One loop would otherwise add as many errors as dozens of bad clips.
+    """
+    loop = re.search(r"(.{2,80}?)\1{3,}", text)
+    return text if loop is None else text[: loop.end(1)]
 
 
 class Whisper(Recogniser):
@@ -49,13 +59,19 @@ class Whisper(Recogniser):
             encoder = own.model.get_encoder()
             states = [encoder(one).last_hidden_state for one in inputs.input_features.split(1)]
             inputs = {"encoder_outputs": BaseModelOutput(torch.cat(states))}
+        most = min(round(TOKENS_PER_SECOND * seconds) + SPARE_TOKENS, MOST_TOKENS)
         ids = own.model.generate(
             **inputs,
             **self._hints(language),
             return_timestamps=is_long,
-            max_new_tokens=min(round(TOKENS_PER_SECOND * seconds) + SPARE_TOKENS, MOST_TOKENS),
+            max_new_tokens=most,
         )
-        return own.processor.batch_decode(ids, skip_special_tokens=True)
+        texts = own.processor.batch_decode(ids, skip_special_tokens=True)
+        lengths = (ids < own.processor.tokenizer.eos_token_id).sum(1).tolist()
+        return [
+            before_loop(text) if length >= most and not is_long else text
+            for text, length in zip(texts, lengths, strict=True)
+        ]
 
     def _hints(self, language: str | None) -> dict[str, str]:
         known = getattr(self._own.model.generation_config, "lang_to_id", None) or {}
