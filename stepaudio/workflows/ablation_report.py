@@ -101,6 +101,10 @@ def _plot(arms: list[Arm], path: Path) -> None:
     for step in arms[0].stage_starts:
         axes.axvline(step, color="grey", linestyle=":")
     axes.set(xlabel=f"Step (dotted: the stages of {arms[0].name})", ylabel="Held-out text loss")
+    # An arm that forgets its text would flatten all the others.
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("{x:g}")
     axes.legend()
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
