@@ -127,7 +127,7 @@ def test_a_high_temperature_yields_only_codes(model, toy, precision):
 @pytest.mark.parametrize("kernels", [True, False])
 def test_low_precisions_stay_near_float32(toy, precision, rows, kernels, monkeypatch):
     if not kernels:
-        monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     model = small_model(toy, backbone_spec("qwen2", hidden_size=64, intermediate_size=96))
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     speaker = StepAudio(model, toy, "cpu", precision)

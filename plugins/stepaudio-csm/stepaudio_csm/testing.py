@@ -39,6 +39,10 @@ def write_random_checkpoint(folder: Path, mimi: Any, **shape: Any) -> None:
     for name, parameter in model.named_parameters():
         if "norm" in name and not name.startswith("codec_model"):
             parameter.uniform_(0.5, 1.5)
+    if config.tie_codebooks_embeddings:
+        # transformers 5.17 leaves them apart.
+        table = model.backbone_model.embed_tokens.embed_audio_tokens
+        model.depth_decoder.model.embed_tokens.load_state_dict(table.state_dict())
     model.save_pretrained(folder)
     features = transformers.EncodecFeatureExtractor(sampling_rate=mimi.config.sampling_rate)
     transformers.CsmProcessor(features, tokenizer, TEMPLATE).save_pretrained(folder)
