@@ -40,7 +40,7 @@ class Inputs:
 
     def votes(self, count: int) -> str:
         dice = random.Random(0)
-        pairs = (dice.sample("ABCDEFGHIJ", 2) for _ in range(count))
+        pairs = (dice.sample("QRSTUVWXYZ", 2) for _ in range(count))
         rows = [f"{a},{b},{dice.choice([a, b, 'tie'])}" for a, b in pairs]
         return self.file(["model_a,model_b,winner", *rows], ".csv")
 
