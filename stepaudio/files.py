@@ -67,7 +67,9 @@ def require_vacant(path: Path, fix: str) -> None:
     """Refuse a destination that already holds something of the user's."""
     if path.is_file() or (path.is_dir() and any(path.iterdir())):
         raise StorageError(f"{path} already exists. {fix}")
-    require_creatable(path)
+    # An empty folder may be a mounted volume, whose parent is read-only.
+    if not path.is_dir():
+        require_creatable(path)
 
 
 def require_creatable(path: Path, error: type[StepAudioError] = StorageError) -> None:

@@ -8,6 +8,7 @@ from transformers import AutoModelForAudioXVector, Wav2Vec2Config, Wav2Vec2Model
 
 from stepaudio.codecs.toy import ToyCodec
 from stepaudio.errors import StorageError
+from stepaudio.files import require_vacant
 from stepaudio.hub import load_pretrained
 from stepaudio.model import Model
 
@@ -73,3 +74,11 @@ def test_a_model_of_the_wrong_kind_gets_no_random_head(tmp_path):
     Wav2Vec2Model(config).save_pretrained(tmp_path)
     with pytest.raises(StorageError, match="tensors are missing"):
         load_pretrained(AutoModelForAudioXVector, tmp_path, "the judge")
+
+
+def test_a_read_only_parent_refuses_a_new_folder_but_not_an_empty_one(tmp_path, monkeypatch):
+    (tmp_path / "volume").mkdir()
+    monkeypatch.setattr("os.access", lambda path, _: path != tmp_path)
+    require_vacant(tmp_path / "volume", "")
+    with pytest.raises(StorageError, match="read-only"):
+        require_vacant(tmp_path / "new", "")
