@@ -106,8 +106,8 @@ def _write_batch(
         model.sound_request(prompt, **options | {"continue_from": None})
     with tqdm(desc="Generating", total=len(prompts), unit="clip") as progress:
         for start in range(0, len(prompts), PROMPTS_AT_ONCE):
-            part = enumerate(prompts[start : start + PROMPTS_AT_ONCE], start)
-            requests = (model.sound_request(p, seed=seed + n, **options) for n, p in part)
+            part = prompts[start : start + PROMPTS_AT_ONCE]
+            requests = model.sound_requests(part, seed=seed + start, **options)
             for number, job in enumerate([*map(model.loop.submit, requests)], start + 1):
                 _save(model.sound_of(job), folder / f"{number:05}.wav")
                 progress.update()

@@ -115,7 +115,7 @@ class StepAudio:
         In a list, prompt number `i` takes `seed + i`, or its own from a list of seeds.
         """
         prompts = [prompt] if isinstance(prompt, str | Prompt) else prompt
-        jobs = self.loop.run(self._requests.for_prompts(prompts, seed, options))
+        jobs = self.loop.run(self.sound_requests(prompts, seed=seed, **options))
         takes = [self.sound_of(job) for job in jobs]
         return takes[0] if isinstance(prompt, str | Prompt) else takes
 
@@ -200,7 +200,17 @@ class StepAudio:
         self, prompt: str | Prompt, *, seed: int | None = None, **options: Unpack[Options]
     ) -> Request:
         """What `generate` gives to `loop`, for callers who step it themselves."""
-        return self._requests.for_prompts([prompt], seed, options)[0]
+        return self.sound_requests([prompt], seed=seed, **options)[0]
+
+    def sound_requests(
+        self,
+        prompts: Sequence[str | Prompt],
+        *,
+        seed: int | Sequence[int] | None = None,
+        **options: Unpack[Options],
+    ) -> list[Request]:
+        """`sound_request` for a list, whose clips are encoded once for all."""
+        return self._requests.for_prompts(prompts, seed, options)
 
     def text_request(
         self, clip: Clip, skill: str = "recognition", question: str | None = None

@@ -88,13 +88,13 @@ def compare_codecs(
     require_vacant(out := Path(out), "Choose another --out.")
     if limit < 1 or min(codebooks, default=1) < 1:
         raise ConfigError("Give --limit and --codebooks of 1 or more.")
-    choose_device(device)
+    chosen = choose_device(device)
     for name in codecs:
         require_codec(name)
     if whisper:
         require_published(whisper, "the recogniser")
     clips = [(found.record, found.audio) for found in sample_recordings(source, limit, columns)]
-    loaded = [load_codec(name, trust_code=trust_code).to(choose_device(device)) for name in codecs]
+    loaded = [load_codec(name, trust_code=trust_code).to(chosen) for name in codecs]
     judge = _Judge(clips, whisper, device)
     rows = [Row("original", error_rate=judge.error_rate([audio for _, audio in clips]))]
     takes = [[audio for _, audio in clips[:CLIPS_TO_HEAR]]]
