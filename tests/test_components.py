@@ -12,7 +12,7 @@ from stepaudio.errors import ConfigError
 from stepaudio.layers import Codebooks
 from stepaudio.layouts import ScriptLayout
 from stepaudio.model import load_model, save_model
-from stepaudio.predictors import DepthPredictor
+from stepaudio.predictors import DepthPredictor, MLPPredictor
 from stepaudio.registry import build, installed
 from stepaudio.testing import check_adaptor, check_backbone, check_layout, check_predictor
 from stepaudio.tokenizer import TextTokenizer
@@ -64,9 +64,10 @@ def test_adaptors_conform_and_start_as_the_identity(name):
 
 
 @pytest.mark.parametrize(("tied", "free"), [(True, True), (True, False), (False, True)])
-def test_depth_predictor_conforms(tied, free):
+def test_predictors_conform(tied, free):
     codebooks = Codebooks(5, 32, torch.randn(5, 32, 8) if tied else None, free)
     check_predictor(DepthPredictor(24, codebooks, layers=2, width=16, feed_forward=40, heads=2))
+    check_predictor(MLPPredictor(24, codebooks, width=16, feed_forward=40))
 
 
 def test_script_layout_conforms():

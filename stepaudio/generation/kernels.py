@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from stepaudio.devices import has_fast_bfloat16
-from stepaudio.layers import CodeEmbedding, Linear, RMSNorm, SwiGLU, Transformer
+from stepaudio.layers import Linear, RMSNorm, SwiGLU, Transformer
 from stepaudio.layers.linear import FrozenProduct
 from stepaudio.layers.transformer import Block, SelfAttention
 
@@ -47,7 +47,7 @@ def _swap_layers(module: nn.Module, dtype: torch.dtype, int8: bool) -> None:
             )
         else:
             _swap_layers(child, dtype, int8)
-            if type(child) in (SelfAttention, SwiGLU, Block, Transformer, CodeEmbedding):
+            if type(child) in (SelfAttention, SwiGLU, Block, Transformer):
                 vars(module)[name] = child.forward
             continue
         # The wrapper serves containers, and the attribute everyone else.

@@ -86,6 +86,14 @@ class CodeEmbedding(nn.Module):
         tied = self.projection(F.embedding(ids, self.vectors))
         return tied if self.rows is None else tied + F.embedding(ids, self.rows)
 
+    def summed(self, codes: Tensor) -> Tensor:
+        """The sum of the embeddings of `codes` [frames, n], with one projection for each frame."""
+        ids = codes + self.offsets[: codes.shape[-1]]
+        parts = [] if self.rows is None else [F.embedding(ids, self.rows).sum(1)]
+        if self.projection is not None and self.vectors is not None:
+            parts.append(self.projection(F.embedding(ids, self.vectors).sum(1)))
+        return sum(parts[1:], parts[0])
+
     def for_decoding(self) -> Self:
         """Fold the projection into plain rows."""
         if self.projection is not None:

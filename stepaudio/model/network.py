@@ -202,7 +202,7 @@ class Model(nn.Module):
 
     def embed_frames(self, codes: Tensor) -> Tensor:
         """The input at audio positions: [frames, codebooks] to [frames, width]."""
-        x = self.adaptor(self.embeddings(codes).sum(1).to(self.dtype))
+        x = self.adaptor(self.embeddings.summed(codes).to(self.dtype))
         if self.input_rows.c0 is not None:
             x = x + self.input_rows.c0(codes[:, :1])[:, 0]
         return self.input_scale * x

@@ -2,6 +2,7 @@
 
 from stepaudio.predictors.base import Choose, Predictor
 from stepaudio.predictors.depth import DepthPredictor
+from stepaudio.predictors.mlp import MLPPredictor
 from stepaudio.predictors.stack import StackPredictor
 
-__all__ = ["Choose", "DepthPredictor", "Predictor", "StackPredictor"]
+__all__ = ["Choose", "DepthPredictor", "MLPPredictor", "Predictor", "StackPredictor"]
