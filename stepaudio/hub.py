@@ -13,6 +13,15 @@ from stepaudio.errors import StepAudioError, StorageError
 
 T = TypeVar("T")
 
+STARTER = Path(__file__).with_name("starter")
+
+
+def means_starter(source: str | Path) -> bool:
+    """Whether this names the bundled model. A model or codec folder of that name comes first."""
+    return source == STARTER.name and not any(
+        Path(source, file).exists() for file in ("config.json", "codec.json")
+    )
+
 
 @contextmanager
 def loading(what: str) -> Iterator[None]:

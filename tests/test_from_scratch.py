@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import backbone_spec, mixed_examples, random_codes, small_model
+from helpers import PREDICTOR, backbone_spec, mixed_examples, random_codes, small_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,7 +12,7 @@ from stepaudio.errors import ConfigError, PromptError
 from stepaudio.generation import AudioSteps, DecodeLoop, Request, for_decoding
 from stepaudio.layers import Sampling
 from stepaudio.layouts import Batch, Reference
-from stepaudio.model import compute_losses
+from stepaudio.model import compute_losses, load_model
 from stepaudio.normalizers import PlainEnglish
 from stepaudio.testing import check_backbone, check_layout
 from stepaudio.workflows.fit import fit
@@ -20,11 +20,15 @@ from stepaudio.workflows.fit import fit
 CHARACTERS = {"name": "characters", "layers": 2, "width": 48, "feed_forward": 64, "heads": 2}
 CHARACTERS |= {"text_head": True}
 ALIGNED = {"name": "aligned", "pace": 1.5}
+MLP = {"name": "mlp", "width": 32, "feed_forward": 40}
 
 
-@pytest.fixture(params=[CHARACTERS, backbone_spec()], ids=["characters", "llama"])
+@pytest.fixture(
+    params=[(CHARACTERS, MLP), (backbone_spec(), PREDICTOR)], ids=["characters", "llama"]
+)
 def aligned(toy, request):
-    return small_model(toy, request.param, disturb=0.2, layout=ALIGNED)
+    backbone, predictor = request.param
+    return small_model(toy, backbone, disturb=0.2, layout=ALIGNED, predictor=predictor)
 
 
 def test_both_keep_their_contracts(toy):
@@ -74,7 +78,8 @@ def test_learnt_positions_are_refused(toy):
         small_model(toy, backbone_spec("gpt2"), layout=ALIGNED)
 
 
-def test_leading_codebooks_score_as_they_do_in_whole_frames(model):
+def test_leading_codebooks_score_as_they_do_in_whole_frames(aligned):
+    model = aligned
     batch = Batch.pack(mixed_examples(model.layout))
     whole = compute_losses(model, batch).residual
     thinned = batch._replace(predicted=torch.zeros_like(batch.predicted))
@@ -84,14 +89,40 @@ def test_leading_codebooks_score_as_they_do_in_whole_frames(model):
     torch.testing.assert_close(model.predictor.leading(states, codes), default)
 
 
-def test_the_recipe_measures_its_pace_and_its_model_speaks(hummed_store, tmp_path):
-    options = ["--data.train", hummed_store, "--trainer.default_root_dir", tmp_path]
+@pytest.fixture(scope="module")
+def trained(hummed_store, tmp_path_factory):
+    run = tmp_path_factory.mktemp("from-scratch")
+    options = ["--data.train", hummed_store, "--trainer.default_root_dir", run]
     fit(["--config", "from-scratch", *map(str, options)])
-    model = StepAudio.from_pretrained(tmp_path / "model")
+    return run / "model"
+
+
+def test_the_recipe_measures_its_pace_and_its_model_speaks(trained):
+    model = StepAudio.from_pretrained(trained)
     # Two letters, a space and a marker, for clips of 0.3 to 0.54 s.
     assert model.layout.pace == pytest.approx(4 / 5.7, rel=0.1)
     lower, upper = (model.generate(text, seed=0, max_seconds=1).waveform for text in ("do", "DO"))
     assert torch.equal(lower, upper)
+
+
+def test_a_models_own_guidance_is_the_default(trained):
+    model = StepAudio.from_pretrained(trained)
+    usual, same, unguided = (
+        model.generate("do", seed=0, min_seconds=1, max_seconds=1, guidance=weight).waveform
+        for weight in (None, model.profile.guidance, 1)
+    )
+    assert torch.equal(usual, same) and not torch.equal(usual, unguided)
+
+
+@pytest.mark.parametrize("recipe", ["finetune", "finetune-starter"])
+def test_fine_tuning_a_guided_model_still_drops_prompts(trained, hummed_store, tmp_path, recipe):
+    options = ["--model.init_from", trained, "--data.train", hummed_store]
+    options += ["--trainer.default_root_dir", tmp_path, "--trainer.max_steps", 1]
+    data = fit(["--config", recipe, *map(str, options)]).datamodule
+    examples = [slot.make() for step in range(2) for _, slot in data.mixture.slots(step)]
+    promptless = [e for e in examples if data.layout.marker("words") not in e.tokens]
+    assert 0 < len(promptless) < len(examples) / 4
+    assert load_model(tmp_path / "model")[0].profile.guidance > 1
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """What earlier releases stored opens whole. Each fixture ends in its format's version.
 
 The release that brought a version wrote its fixture, from `clips` and `recipe.yaml`, and computed
-the figures here. A fixture is never made again: a new version gets a new one.
+the figures here. `model-3` has the components and guidance of `from-scratch` in place of the
+recipe's. A fixture is never made again: a new version gets a new one.
 """
 
 import shutil
@@ -22,7 +23,7 @@ from stepaudio.model import load_model
 from stepaudio.workflows.fit import fit
 
 CODES = {"do": [[7, 5], [6, 6], [2, 2]], "re": [[4, 6]] * 3, "mi": [[4, 4]] * 3}
-LOGIT_SPREADS = {1: (0.36291, 0.5675), 2: (0.27774, 0.66356)}
+LOGIT_SPREADS = {1: (0.36291, 0.5675), 2: (0.27774, 0.66356), 3: (0.23870, 0.63241)}
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +62,11 @@ def test_a_model_computes_what_it_did(version):
     assert model.profile.speakers == ["ann"]
 
 
-@pytest.mark.parametrize("version", LOGIT_SPREADS)
+def test_a_model_has_guidance_from_version_3_on():
+    assert [load_model(f"model-{n}")[0].profile.guidance for n in LOGIT_SPREADS] == [1, 1, 2]
+
+
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_checkpoint_holds_its_model_and_resumes(version):
     arguments = ["--config", "recipe.yaml", "--data.train", "store-1"]
     arguments += ["--ckpt_path", f"checkpoint-{version}.ckpt", "--trainer.default_root_dir"]

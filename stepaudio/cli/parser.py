@@ -108,7 +108,7 @@ def _add_generate_options(parser: ArgumentParser) -> None:
 
 
 def _add_model_options(parser: ArgumentParser) -> None:
-    parser.add_argument("model", help="a model folder, or a hub name")
+    parser.add_argument("model", help="`starter`, a model folder, or a hub name")
     parser.add_argument(
         "--precision", default="auto", choices=["auto", "float32", "bfloat16", "int8"]
     )

@@ -19,7 +19,7 @@ def add_options(parser: ArgumentParser) -> None:
         "--out", type=Path, required=True, metavar="STORE", help="a store to make, resume or add to"
     )
     parser.add_argument(
-        "--codec", default="mimi", help="a name, NAME:WEIGHTS, a codec folder or a model folder"
+        "--codec", default="mimi", help="a name, NAME:WEIGHTS, a codec folder or a model"
     )
     add_column_options(parser)
     parser.add_argument(

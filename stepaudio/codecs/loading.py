@@ -7,6 +7,7 @@ from pathlib import Path
 from stepaudio.codecs.base import FORMAT_VERSION, INFO_FILE, Codec
 from stepaudio.errors import CodecMismatchError, StorageError
 from stepaudio.files import read_json
+from stepaudio.hub import STARTER, means_starter
 from stepaudio.registry import Spec, build, installed, resolve
 
 
@@ -29,7 +30,7 @@ def require_codec(source: str | Path) -> None:
 
 
 def _find(source: str | Path) -> Spec | Path:
-    folder = Path(source).expanduser()
+    folder = STARTER if means_starter(source) else Path(source).expanduser()
     # A folder that happens to be called `mimi` must not change what the name means.
     if isinstance(source, str) and source in installed(Codec.kind):
         return source

@@ -78,7 +78,7 @@ class StepAudio:
         max_batch: int = 32,
         trust_code: bool = False,
     ) -> Self:
-        """Load a model folder, or a hub repository.
+        """Load the bundled `starter`, a model folder, or a hub repository.
 
         `precision` is `auto`, `float32`, `bfloat16` or `int8`. `trust_code` allows the import of
         classes that the folder names, and that are neither installed plugins nor imported.

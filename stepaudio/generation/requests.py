@@ -39,7 +39,8 @@ class Options(Settings, total=False):
     continue_from: Clip | None
     """A clip that the prompt describes the beginning of. Only what follows it is returned."""
     guidance: float | None
-    """How far to steer from the promptless model towards the prompt; 1 is no guidance."""
+    """How far to steer from the promptless model towards the prompt; 1 is no guidance.
+    By default it is the model's own."""
 
 
 def fresh_seed() -> int:
@@ -61,8 +62,19 @@ def check_options(options: Options) -> None:
     require_known(options, Options)
     _limits(options, 0)
     _sampling(Sampling(), options)
-    if (guidance := options.get("guidance")) is not None and not 0 <= guidance <= 20:
+    check_guidance(options.get("guidance"))
+
+
+def check_guidance(guidance: float | None) -> None:
+    if guidance is not None and not 0 <= guidance <= 20:
         raise ConfigError(f"guidance is {guidance}. Give 0 to 20; 1 is no guidance.")
+
+
+def guided(request: Request, layout: Layout, guidance: float) -> Request:
+    """The request, steered away from what the model would make with no prompt."""
+    if guidance == 1:
+        return request
+    return replace(request, contrast=layout.speak(Prompt()), guidance=guidance)
 
 
 def _limits(settings: Settings, spoken_characters: int) -> tuple[float, float]:
@@ -94,7 +106,10 @@ class Requests:
         seeds = seed if isinstance(seed, Sequence) else range(seed, seed + len(prompts))
         if len(seeds) != len(prompts):
             raise ConfigError(f"Got {len(seeds)} seeds for {len(prompts)} prompts. Give one each.")
-        guidance, contrast = self._guidance(options.get("guidance"))
+        if (guidance := options.get("guidance")) is None:
+            guidance = self._profile.guidance
+        if guidance != 1:
+            self._profile.require("guidance")
         references = self._references(options.get("voice"))
         clip = options.get("continue_from")
         lead = None if clip is None else self._clips.encode(clip)
@@ -107,9 +122,8 @@ class Requests:
             request = self.for_example(example, own_seed, said, options)
             # Words would be said again if their beginning were forgotten.
             window = 0 if said else self._profile.window_frames
-            requests.append(
-                replace(request, contrast=contrast, guidance=guidance, lead=lead, window=window)
-            )
+            request = replace(request, lead=lead, window=window)
+            requests.append(guided(request, self._layout, guidance))
         return requests
 
     def checked(self, prompt: Prompt, references: Sequence[Reference] = ()) -> Prompt:
@@ -129,12 +143,6 @@ class Requests:
         min_steps = min(max(math.ceil(round(shortest * rate, 6)), 1), max_steps)
         sampling = _sampling(self._profile.sampling, settings)
         return Request(example, sampling, seed, max_steps, min_steps)
-
-    def _guidance(self, guidance: float | None) -> tuple[float, Example | None]:
-        if guidance is None or guidance == 1:
-            return 1.0, None
-        self._profile.require("guidance")
-        return guidance, self._layout.speak(Prompt())
 
     def _references(
         self, voice: Clip | Voice | Mapping[str, Clip | Voice] | None

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from stepaudio.codecs import Codec, load_codec
 from stepaudio.errors import CodecMismatchError, StorageError
 from stepaudio.files import atomic, read_json, require_vacant, write_json
-from stepaudio.hub import from_hub, loading
+from stepaudio.hub import STARTER, from_hub, loading, means_starter
 from stepaudio.layers import Codebooks, Sampling
 from stepaudio.model.card import model_card
 from stepaudio.model.network import Model
@@ -21,7 +21,7 @@ from stepaudio.model.profile import Profile
 from stepaudio.model.weights import load_weights
 from stepaudio.tokenizer import TextTokenizer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 
 
@@ -103,7 +103,9 @@ def _read_description(folder: Path) -> tuple[dict[str, Any], TextTokenizer]:
 
 
 def find_model(source: str | Path) -> Path:
-    """The folder at `source`, or a download from the hub."""
+    """The bundled `starter`, the folder at `source`, or a download from the hub."""
+    if means_starter(source):
+        return STARTER
     path = Path(source)
     # A mistyped `run/model` must not load whatever a stranger has put on the hub under that name.
     is_local = len(path.parts) != 2 or path.name == "model" or path.parent.exists()

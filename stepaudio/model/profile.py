@@ -22,6 +22,8 @@ class Profile:
     voices: list[str] = field(default_factory=list)
     sounds: list[str] = field(default_factory=list)
     sampling: Sampling = field(default_factory=Sampling)
+    guidance: float = 1.0
+    """The weight of classifier-free guidance where a call gives none."""
     reference_frames: int = 0
     """The longest reference clip of its training."""
     window_frames: int = 0

@@ -7,11 +7,12 @@ model:
     backbone: {name: characters}
     layout: {name: aligned}
     adaptor: {name: rvq, layers: 1}
-    predictor: {name: depth, layers: 2, width: 192, feed_forward: 384, heads: 3}
+    predictor: {name: mlp}
     free_rows: false
     muon: [backbone, adaptor, output_rows, predictor]
     weight_decay: 0.05
     sampling: {temperature: 0.5, top_k: 10}
+    guidance: 2
 data:
   tasks:
     speech: {name: speech, described: 0.02, anonymous: 0.1}
@@ -25,7 +26,7 @@ data:
       passes: 3
       mixture: {speech: 1}
       train: &everything
-        {backbone: 1, embeddings: 3, adaptor: 1, input_rows: 3, output_rows: 2, predictor: 2}
+        {backbone: 1, embeddings: 2, adaptor: 1, input_rows: 2, output_rows: 1.5, predictor: 1.5}
       residual_weight: 0.5
       learning_rate: 8.0e-4
       warmup: 0.03

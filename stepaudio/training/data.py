@@ -19,7 +19,7 @@ from stepaudio.data.feeds import Feed, Slot, TaskFeed, TextFeed
 from stepaudio.data.mixture import Mixture, token_shares
 from stepaudio.data.packing import WHOLE, Step, Thinning, deal
 from stepaudio.data.store import TokenStore
-from stepaudio.data.tasks import Scene, Task
+from stepaudio.data.tasks import Scene, SpeakingTask, Task
 from stepaudio.data.text import TextCorpus, require_text_files
 from stepaudio.errors import ConfigError, DataError
 from stepaudio.layouts import Layout
@@ -30,6 +30,8 @@ from stepaudio.training.ranks import on_first_rank
 from stepaudio.training.rehearsal import Repertoire, sample_rehearsal
 from stepaudio.training.replay import sample_replay_text
 from stepaudio.training.run_folder import last_checkpoint
+
+DROPPED_PROMPTS = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -130,6 +132,10 @@ class CurriculumData(StepData):
                 )
         self.layout: Layout = model.layout
         self.layout.calibrate(self.corpus.sample_of_speech())
+        for task in self.tasks.values():
+            if model.profile.guidance != 1 and isinstance(task, SpeakingTask):
+                # Guidance steers away from the promptless model, which must learn the same voices.
+                task.drop_prompt = task.drop_prompt or DROPPED_PROMPTS
         self._repertoire = Repertoire(model.profile, self.corpus)
         if needless := self._needless_for(model):
             kept = [{n: w for n, w in s.mixture.items() if n not in needless} for s in self.stages]

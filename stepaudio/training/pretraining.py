@@ -15,6 +15,7 @@ from stepaudio.codecs import Codec
 from stepaudio.curriculum import Moment, Stage
 from stepaudio.data.packing import Step
 from stepaudio.errors import ConfigError
+from stepaudio.generation.requests import check_guidance
 from stepaudio.layers import Codebooks, Sampling
 from stepaudio.layouts import Batch, Layout
 from stepaudio.model import Model, compute_losses, load_model, outline_model, save_model
@@ -50,6 +51,8 @@ class Pretraining(Training):
         trust_code: Import the classes that `init_from` names, even if they are not installed.
         recompute: Keep only each block's input, and run it again in the backward pass.
         compile: Run the blocks through `torch.compile`. On a CPU this needs a C++ compiler.
+        guidance: The trained model's default guidance. Unless it is 1, tasks that speak leave out
+            a tenth of their prompts, or their own `drop_prompt`.
     """
 
     data_class = CurriculumData
@@ -74,6 +77,7 @@ class Pretraining(Training):
         trust_code: bool = False,
         recompute: bool = False,
         compile: bool = False,
+        guidance: float | None = None,
     ) -> None:
         super().__init__()
         if backbone is None and init_from is None:
@@ -81,6 +85,7 @@ class Pretraining(Training):
         for base, spec in ((Adaptor, adaptor), (Predictor, predictor), (Layout, layout)):
             # A mistake in these must not wait for the LLM to load.
             check(base, spec, base.context)
+        check_guidance(guidance)
         self.components: dict[str, Any] = {
             "backbone": backbone,
             "adaptor": adaptor,
@@ -90,6 +95,7 @@ class Pretraining(Training):
         }
         self.init_from = init_from
         self.sampling = sampling
+        self.guidance = guidance
         self.muon = muon_parts(muon)
         self.weight_decay = weight_decay
         self.max_gradient_norm = max_gradient_norm
@@ -126,8 +132,9 @@ class Pretraining(Training):
         # Outside the module tree, the codec stays out of checkpoints, DDP and train mode.
         self.__dict__["codec"] = codec
         self.codec: Codec
-        self.data.attach(self.model, codec)
         profile = self.model.profile
+        profile.guidance = profile.guidance if self.guidance is None else self.guidance
+        self.data.attach(self.model, codec)
         if self.init_from is None:
             profile.skills = []
         profile.sampling = self.sampling or profile.sampling

@@ -16,6 +16,7 @@ from stepaudio.data.store import write_store
 from stepaudio.errors import DataError
 from stepaudio.files import atomic, require_vacant
 from stepaudio.generation import AudioSteps, DecodeLoop, Request, for_decoding
+from stepaudio.generation.requests import guided
 from stepaudio.model import Model, Profile
 from stepaudio.prompt import Cue, Prompt, Speaker, Words
 
@@ -81,6 +82,7 @@ def sample_rehearsal(
                 )
                 for prompt, frames in asked
             ]
+            requests = [guided(r, model.layout, model.profile.guidance) for r in requests]
             for (prompt, _), job in zip(asked, loop.run(requests), strict=True):
                 spent += len(job.request.prompt) + len(job.outputs)
                 if job.finish_reason == "end":
