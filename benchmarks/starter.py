@@ -11,6 +11,8 @@ from tempfile import TemporaryDirectory
 
 import jiwer
 import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from stepaudio import Audio, StepAudio
@@ -76,16 +78,39 @@ def voice(args: argparse.Namespace) -> dict:
     return {"speakers": len(classifier.classes_), "heard": Counter(map(str, heard))}
 
 
+def plot(args: argparse.Namespace) -> dict:
+    """Word error rate against hours of speech, from reports of `stepaudio evaluate`."""
+    reports = [json.loads((folder / "metrics.json").read_text("utf-8")) for folder in args.reports]
+    rates = [report["systems"]["model"]["figures"]["speech/word_error_rate"] for report in reports]
+    value, low, high = (np.array([100 * r[key] for r in rates]) for key in ("value", "low", "high"))
+    figure = Figure((6, 3.5), layout="constrained")
+    axes = figure.subplots()
+    axes.errorbar(args.hours, value, [value - low, high - value], marker="o", label="The model")
+    axes.axhline(args.floor, color="grey", linestyle=":", label="Its corpus's voices, through Mimi")
+    axes.set(xscale="log", xlabel="Hours of speech", ylabel="Word error rate, %", ylim=(0, None))
+    axes.set_xticks(args.hours, map(str, args.hours))
+    axes.minorticks_off()
+    axes.legend()
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(args.out, metadata={"Date": None})
+    return dict(zip(args.hours, value.round(1), strict=True))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    for check in (speed, passage, voice):
+    for check in (speed, passage, voice, plot):
         command = commands.add_parser(check.__name__, help=check.__doc__)
         command.set_defaults(check=check)
         if check is voice:
             command.add_argument("manifest", type=Path)
             command.add_argument("--among", type=Path, nargs="+", required=True)
             command.add_argument("--judge", type=Path, required=True, help="the digit judge")
+        elif check is plot:
+            command.add_argument("reports", type=Path, nargs="+")
+            command.add_argument("--hours", type=float, nargs="+", required=True)
+            command.add_argument("--floor", type=float, required=True, help="the recordings' rate")
+            command.add_argument("--out", type=Path, required=True)
         else:
             command.add_argument("sentences", type=Path, help="one a line")
             command.add_argument("--model", default="starter")

@@ -11,8 +11,8 @@ model:
     free_rows: false
     muon: [backbone, adaptor, output_rows, predictor]
     weight_decay: 0.05
-    sampling: {temperature: 0.5, top_k: 10}
-    guidance: 2
+    sampling: {temperature: 0.25, top_k: 10}
+    guidance: 1.5
 data:
   tasks:
     speech: {name: speech, described: 0.02, anonymous: 0.1}
