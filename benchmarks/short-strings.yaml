@@ -3,6 +3,8 @@ model:
   init_args:
     backbone: {name: characters, layers: 4, width: 128, feed_forward: 384, heads: 4}
     predictor: {name: depth, layers: 2, width: 128, feed_forward: 256, heads: 2}
+    guidance: 1
+    sampling: {temperature: 0.5, top_k: 10}
 data:
   predictor_share: 0.25
   validation_tokens: 512

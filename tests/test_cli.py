@@ -14,6 +14,7 @@ from helpers import tiny_arguments
 from stepaudio import StepAudio
 from stepaudio.audio import read_audio
 from stepaudio.cli import main
+from stepaudio.cli.parser import make_parser
 from stepaudio.codecs.toy import ToyCodec
 from stepaudio.data.prepare import prepare
 from stepaudio.data.store import write_store
@@ -158,3 +159,10 @@ def test_help_does_not_wait_for_torch():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("command", ["generate", "evaluate"])
+def test_an_option_may_stand_between_positionals(command):
+    parse = make_parser().parse_args
+    usual = parse([command, "starter", "words", "--out", "a"])
+    assert parse([command, "starter", "--out", "a", "words"]) == usual

@@ -2,13 +2,20 @@
 
 import pytest
 import torch
-from helpers import PREDICTOR, backbone_spec, mixed_examples, random_codes, small_model
+from helpers import (
+    PREDICTOR,
+    backbone_spec,
+    edited_recipe,
+    mixed_examples,
+    random_codes,
+    small_model,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepaudio import Predictor, Prompt, StepAudio
 from stepaudio.backbones.characters import CharacterBackbone
-from stepaudio.errors import ConfigError, PromptError
+from stepaudio.errors import ConfigError, PromptError, TrainingError
 from stepaudio.generation import AudioSteps, DecodeLoop, Request, for_decoding
 from stepaudio.layers import Sampling
 from stepaudio.layouts import Batch, Reference
@@ -112,6 +119,25 @@ def test_a_models_own_guidance_is_the_default(trained):
         for weight in (None, model.profile.guidance, 1)
     )
     assert torch.equal(usual, same) and not torch.equal(usual, unguided)
+
+
+def test_a_resume_refuses_to_stop_teaching_guidance(trained, hummed_store):
+    options = ["--data.train", hummed_store, "--trainer.default_root_dir", trained.parent]
+    options += ["--ckpt_path", "last", "--model.guidance", 1]
+    with pytest.raises(TrainingError, match=r"model\.guidance"):
+        fit(["--config", "from-scratch", *map(str, options)])
+
+
+def test_guidance_that_no_task_teaches_is_refused(hummed_store, tmp_path):
+    def only_listen(recipe):
+        recipe["data"]["tasks"] = {}
+        recipe["data"]["curriculum"] = [recipe["data"]["curriculum"][0]]
+        recipe["data"]["curriculum"][0]["mixture"] = {"recognition": 1}
+
+    options = ["--config", edited_recipe(tmp_path, only_listen, "from-scratch")]
+    options += ["--data.train", hummed_store, "--trainer.default_root_dir", tmp_path]
+    with pytest.raises(ConfigError, match="can teach guidance"):
+        fit([*map(str, options), "--model.backbone.text_head", "true"])
 
 
 @pytest.mark.parametrize("recipe", ["finetune", "finetune-starter"])

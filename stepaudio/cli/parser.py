@@ -1,16 +1,27 @@
 """The commands and their options. Nothing here imports torch, so that `--help` is quick."""
 
-from argparse import ArgumentParser
-from collections.abc import Callable
+from argparse import Action, ArgumentParser
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 from stepaudio.cli import commands, compare, compose, evaluate, prepare, serve
 
 
+class _AnyOrder(ArgumentParser):
+    """Lets an optional positional follow an option, which Python 3.11 refuses."""
+
+    def _match_arguments_partial(self, actions: Sequence[Action], pattern: str) -> list[int]:
+        counts = super()._match_arguments_partial(actions, pattern)
+        # "O" is an option, after which the missing positionals may yet come.
+        while counts and not counts[-1] and pattern[sum(counts) :].startswith("O"):
+            counts.pop()
+        return counts
+
+
 def make_parser() -> ArgumentParser:
     """Parsed arguments hold the command's function as `run`, beside its options."""
-    parser = ArgumentParser("stepaudio", description="Teach an LLM to hear and generate audio.")
+    parser = _AnyOrder("stepaudio", description="Teach an LLM to hear and generate audio.")
     parser.add_argument("--version", action="version", version=version("stepaudio"))
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 

@@ -23,7 +23,7 @@ class Profile:
     sounds: list[str] = field(default_factory=list)
     sampling: Sampling = field(default_factory=Sampling)
     guidance: float = 1.0
-    """The weight of classifier-free guidance where a call gives none."""
+    """The weight of classifier-free guidance where `generate` or `stream` is given none."""
     reference_frames: int = 0
     """The longest reference clip of its training."""
     window_frames: int = 0

@@ -116,6 +116,7 @@ class CurriculumData(StepData):
         ]
         if unfed := [n for n in self.tasks if not any(n in shares for shares in self.shares)]:
             log.warning("No record suits these optional tasks: %s.", ", ".join(unfed))
+        self.is_guided = False
         self.text: TextCorpus | None = None
         self.rehearsal: TokenStore | None = None
 
@@ -132,9 +133,10 @@ class CurriculumData(StepData):
                 )
         self.layout: Layout = model.layout
         self.layout.calibrate(self.corpus.sample_of_speech())
+        self.is_guided = model.profile.guidance != 1
         for task in self.tasks.values():
-            if model.profile.guidance != 1 and isinstance(task, SpeakingTask):
-                # Guidance steers away from the promptless model, which must learn the same voices.
+            if self.is_guided and isinstance(task, SpeakingTask):
+                # Guidance steers away from the promptless model, which must learn the new data too.
                 task.drop_prompt = task.drop_prompt or DROPPED_PROMPTS
         self._repertoire = Repertoire(model.profile, self.corpus)
         if needless := self._needless_for(model):
@@ -186,6 +188,11 @@ class CurriculumData(StepData):
                 self.tasks[name].describe(profile, self.corpus)
         if len(sizes := self.corpus.column("text_bytes")[self.corpus.has("text")]):
             profile.passage_bytes = max(profile.passage_bytes, int(np.percentile(sizes, 90)))
+        if self.is_guided and not profile.can("guidance"):
+            raise ConfigError(
+                "No task of this run can teach guidance. Add one that speaks, such as `speech`, "
+                "or set model.guidance to 1."
+            )
         profile.planned_steps = len(self.schedule)
 
     @property
@@ -213,6 +220,7 @@ class CurriculumData(StepData):
             "frame_dropout": self.frame_dropout,
             "predictor_share": self.predictor_share,
             "leading_codebooks": self.leading_codebooks or None,
+            "is_guided (by model.guidance)": self.is_guided or None,
             "seed": self.seed,
         }
 

@@ -10,6 +10,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from tqdm.auto import tqdm
 
 from stepaudio.generation import AudioSteps, DecodeLoop, Request, for_decoding
+from stepaudio.generation.requests import guided
 
 
 class Progress(ProgressBar):
@@ -84,5 +85,6 @@ class AudioSamples(Callback):
             if len(frames) and name in module.moment.stage.mixture:
                 steps = min(2 * len(frames), round(10 * module.codec.frame_rate))
                 prompt = example[: int(frames[0])]
-                requests[name] = Request(prompt, model.profile.sampling, 0, steps, min_steps=1)
+                request = Request(prompt, model.profile.sampling, 0, steps, min_steps=1)
+                requests[name] = guided(request, model.layout, model.profile.guidance)
         return requests

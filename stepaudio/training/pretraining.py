@@ -51,8 +51,8 @@ class Pretraining(Training):
         trust_code: Import the classes that `init_from` names, even if they are not installed.
         recompute: Keep only each block's input, and run it again in the backward pass.
         compile: Run the blocks through `torch.compile`. On a CPU this needs a C++ compiler.
-        guidance: The trained model's default guidance. Unless it is 1, tasks that speak leave out
-            a tenth of their prompts, or their own `drop_prompt`.
+        guidance: The trained model's default guidance. Unless it is 1, a task that speaks and has
+            no `drop_prompt` above 0 leaves out a tenth of its prompts.
     """
 
     data_class = CurriculumData
@@ -133,7 +133,7 @@ class Pretraining(Training):
         self.__dict__["codec"] = codec
         self.codec: Codec
         profile = self.model.profile
-        profile.guidance = profile.guidance if self.guidance is None else self.guidance
+        self._set_guidance()
         self.data.attach(self.model, codec)
         if self.init_from is None:
             profile.skills = []
@@ -148,6 +148,7 @@ class Pretraining(Training):
             self.model = Model.outline(codes, **self.components)
         else:
             self.model = outline_model(self.init_from, codes, trust_code=self.trust_code)
+        self._set_guidance()
         self.adapt(self.model)
         return self.model
 
@@ -281,6 +282,10 @@ class Pretraining(Training):
         model, codec = load_model(self.init_from, trust_code=self.trust_code, narrow=self._narrow)
         self.data.corpus.stores[0].require_codec(codec, self.init_from)
         return model, codec
+
+    def _set_guidance(self) -> None:
+        if self.guidance is not None:
+            self.model.profile.guidance = self.guidance
 
     def _tally(self) -> Tally:
         return Tally(self.data.mixture.names, self.codec.num_codebooks, self.device)

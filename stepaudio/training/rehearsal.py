@@ -82,7 +82,9 @@ def sample_rehearsal(
                 )
                 for prompt, frames in asked
             ]
-            requests = [guided(r, model.layout, model.profile.guidance) for r in requests]
+            # A model that this run is to teach guidance does not know it yet.
+            if model.profile.can("guidance"):
+                requests = [guided(r, model.layout, model.profile.guidance) for r in requests]
             for (prompt, _), job in zip(asked, loop.run(requests), strict=True):
                 spent += len(job.request.prompt) + len(job.outputs)
                 if job.finish_reason == "end":
